@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: test lint generate
+
+test: $(VENV)/.dev
+	$(VENV)/bin/pytest --numprocesses auto $(PYTEST_FLAGS)
+
+lint: $(VENV)/.dev $(VENV)/.local
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/buf lint
+	$(VENV)/bin/buf format --diff --exit-code
+
+generate: $(VENV)/.dev
+	$(VENV)/bin/buf generate
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp file for each extra that is installed.
+$(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(INSTALL) '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Runs LLM agents and serves each turn as a typed, durable event stream over gRPC."""
