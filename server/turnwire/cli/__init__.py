@@ -1,0 +1,31 @@
+"""The `turnwire` command.
+
+`commands/` declares the flags, and must stay quick to import: each command loads what does its work
+only when it runs.
+"""
+
+import sys
+
+import typer
+
+from turnwire.cli.commands.serve import serve
+from turnwire.cli.text import printable
+from turnwire.errors import SetupError
+
+app = typer.Typer(
+    help="Runs LLM agents, and serves each turn as a typed, durable event stream over gRPC.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # Typer's own tracebacks can show local variables, and so keys.
+    pretty_exceptions_enable=False,
+)
+app.callback()(lambda: None)
+app.command()(serve)
+
+
+def main() -> None:
+    try:
+        app(prog_name="turnwire")
+    except SetupError as error:
+        sys.exit(f"Error: {printable(str(error))}")
