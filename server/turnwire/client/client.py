@@ -1,0 +1,137 @@
+"""The calls of ChatService, as methods."""
+
+import uuid
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Self, TypedDict, Unpack
+
+import grpc
+
+from turnwire import v1
+from turnwire.client.connection import Connection, Retries
+from turnwire.client.errors import TurnwireError
+from turnwire.client.streams import EventStream, TurnStream
+
+
+class ChatOptions(TypedDict, total=False):
+    """The fields of ChatRequest that a caller may set."""
+
+    session_id: str
+    request_id: str
+    after_seq: int
+    agent: str
+    context: Mapping[str, str]
+    labels: Mapping[str, str]
+    history: Iterable[v1.HistoryMessage]
+    attachments: Iterable[v1.Attachment]
+    thinking: v1.Thinking.ValueType
+    output_schema_json: str
+
+
+class Client:
+    """One server's client, for any number of tasks on one event loop.
+
+    `tls` is True for the default roots, or channel credentials. Left unset, it is on when a token
+    would otherwise leave this machine in the clear. A broken call is made again for up to
+    `reconnect_timeout` seconds, and counts as broken after `answer_timeout` without an answer.
+    """
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        token: str | None = None,
+        tls: bool | grpc.ChannelCredentials | None = None,
+        reconnect_timeout: float = 60.0,
+        answer_timeout: float = 30.0,
+    ) -> None:
+        self._connection = Connection(address, token, tls, reconnect_timeout, answer_timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    def chat(
+        self, message: str, *, detach: bool = False, **options: Unpack[ChatOptions]
+    ) -> TurnStream:
+        """Starts a turn when entered. With `detach`, the turn goes on if the caller leaves."""
+        request = v1.ChatRequest(message=message, **options)
+        if request.on_disconnect == v1.ON_DISCONNECT_CANCEL:
+            raise ValueError("on_disconnect would cancel a turn that this client can resume")
+        request.request_id = request.request_id or str(uuid.uuid4())
+        return TurnStream(self._connection, request, detach)
+
+    async def ask(
+        self, message: str, *, detach: bool = False, **options: Unpack[ChatOptions]
+    ) -> v1.Turn:
+        """Runs a turn and returns it. Raises TurnFailed unless the agent finished."""
+        async with self.chat(message, detach=detach, **options) as turn:
+            return await turn.result()
+
+    def watch(
+        self, session_id: str, *, after_seq: int = 0, turn_id: str = "", follow: bool = False
+    ) -> EventStream:
+        """Reads a session's stored events, one turn to its end, or all that follows."""
+        request = v1.WatchRequest(
+            session_id=session_id, after_seq=after_seq, turn_id=turn_id, follow=follow
+        )
+        return EventStream(self._connection, request)
+
+    async def get_turn(self, session_id: str, turn_id: str) -> v1.Turn:
+        request = v1.GetTurnRequest(session_id=session_id, turn_id=turn_id)
+        return (await self._connection.call("GetTurn", request, v1.GetTurnResponse)).turn
+
+    async def list_turns(
+        self, session_id: str, *, newest_first: bool = False, page_size: int = 0
+    ) -> AsyncIterator[v1.Turn]:
+        """Gives all of a session's turns, fetching pages as they are needed."""
+        request = v1.ListTurnsRequest(
+            session_id=session_id, newest_first=newest_first, page_size=page_size
+        )
+        while True:
+            page = await self._connection.call("ListTurns", request, v1.ListTurnsResponse)
+            for turn in page.turns:
+                yield turn
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def list_sessions(
+        self, *, labels: Mapping[str, str] | None = None, page_size: int = 0
+    ) -> AsyncIterator[v1.Session]:
+        """Gives the sessions that have all of `labels`, last active first."""
+        request = v1.ListSessionsRequest(labels=labels, page_size=page_size)
+        while True:
+            page = await self._connection.call("ListSessions", request, v1.ListSessionsResponse)
+            for session in page.sessions:
+                yield session
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def cancel_turn(self, session_id: str, turn_id: str = "") -> v1.Outcome:
+        """Stops a turn, by default the running one, and says how it ended."""
+        request = v1.CancelTurnRequest(session_id=session_id, turn_id=turn_id)
+        # Without an id, a second attempt could hit the session's next turn.
+        retries = Retries(self._connection, timeout=None if turn_id else 0)
+        reply = await self._connection.call("CancelTurn", request, v1.CancelTurnResponse, retries)
+        return reply.outcome
+
+    async def delete_session(self, session_id: str) -> None:
+        request = v1.DeleteSessionRequest(session_id=session_id)
+        retries = Retries(self._connection)
+        try:
+            await self._connection.call("DeleteSession", request, v1.DeleteSessionResponse, retries)
+        except TurnwireError as error:
+            # An attempt whose answer was lost has done the work already.
+            if not (retries.failures and error.reason == v1.ERROR_REASON_SESSION_NOT_FOUND):
+                raise
+
+    async def list_agents(self) -> list[v1.AgentInfo]:
+        request = v1.ListAgentsRequest()
+        reply = await self._connection.call("ListAgents", request, v1.ListAgentsResponse)
+        return list(reply.agents)

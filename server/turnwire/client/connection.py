@@ -1,0 +1,131 @@
+"""The channel to one server, replaced when it goes silent, and the pace of attempts on it."""
+
+import asyncio
+import random
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from turnwire import v1
+from turnwire.client.errors import TurnwireError, from_rpc_error, is_transient
+
+Reply = TypeVar("Reply", bound=Message)
+
+# Until a server has answered once, a failure more likely means a wrong address than an outage.
+_FIRST_CONTACT_TIMEOUT = 3.0
+_FIRST_DELAY = 0.02
+_LONGEST_DELAY = 2.0
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+|unix:.*")
+_CHANNEL_OPTIONS = (
+    # A shared pool would hand a new channel the dead connection that it is meant to replace.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # The server's operator decides how large a frame is.
+    ("grpc.max_receive_message_length", -1),
+)
+
+
+class _Channel:
+    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
+        self.grpc = (
+            grpc.aio.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+            if credentials
+            else grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+        )
+        self.stub = v1.ChatServiceStub(self.grpc)
+        self.users = 0
+
+
+class Connection:
+    def __init__(
+        self,
+        address: str,
+        token: str | None,
+        tls: bool | grpc.ChannelCredentials | None,
+        reconnect_timeout: float,
+        answer_timeout: float,
+    ) -> None:
+        if token and not re.fullmatch(r"[!-~]+", token):
+            raise ValueError("the token must be printable ASCII, without spaces or line breaks")
+        if tls is None:
+            tls = bool(token) and not _LOOPBACK.fullmatch(address)
+        self._credentials = grpc.ssl_channel_credentials() if tls is True else tls or None
+        self._channel: _Channel | None = None
+        self._closed = False
+        self.address = address
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self.reconnect_timeout = reconnect_timeout
+        self.answer_timeout = answer_timeout
+        self.has_answered = False
+
+    @asynccontextmanager
+    async def attempt(self) -> AsyncIterator[Any]:
+        """Lends the stub for one call, and turns that call's failure into a TurnwireError."""
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        channel = self._channel = self._channel or _Channel(self.address, self._credentials)
+        channel.users += 1
+        try:
+            yield channel.stub
+        except grpc.aio.AioRpcError as failure:
+            raise from_rpc_error(failure) from None
+        except TimeoutError:
+            # gRPC would go on using a connection that died without a word.
+            if self._channel is channel:
+                self._channel = None
+            raise TurnwireError(
+                grpc.StatusCode.UNAVAILABLE, f"the server at {self.address} went silent"
+            ) from None
+        finally:
+            channel.users -= 1
+            if self._channel is not channel and not channel.users:
+                await channel.grpc.close()
+
+    async def call(
+        self, method: str, request: Message, _reply: type[Reply], retries: "Retries | None" = None
+    ) -> Reply:
+        """Makes a unary call, again if need be."""
+        retries = retries or Retries(self)
+        while True:
+            try:
+                async with self.attempt() as stub, asyncio.timeout(self.answer_timeout):
+                    reply: Reply = await getattr(stub, method)(request, metadata=self.metadata)
+            except TurnwireError as error:
+                await retries.wait_or_raise(error)
+            else:
+                self.has_answered = True
+                return reply
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._channel:
+            await self._channel.grpc.close()
+
+
+class Retries:
+    """Paces the attempts at one call: at once, then ever more slowly, then no more."""
+
+    def __init__(self, connection: Connection, timeout: float | None = None) -> None:
+        self._connection = connection
+        self._timeout = connection.reconnect_timeout if timeout is None else timeout
+        self._since = 0.0
+        self.failures = 0
+
+    async def wait_or_raise(self, error: TurnwireError) -> None:
+        if not self.failures:
+            self._since = time.monotonic()
+        timeout = self._timeout
+        if not self._connection.has_answered:
+            timeout = min(timeout, _FIRST_CONTACT_TIMEOUT)
+        left = self._since + timeout - time.monotonic()
+        if not is_transient(error) or left <= 0:
+            raise error
+        delay = min(_FIRST_DELAY * (2 ** min(self.failures, 10) - 1), _LONGEST_DELAY)
+        self.failures += 1
+        await asyncio.sleep(min(delay * random.uniform(0.5, 1), left))
