@@ -3,7 +3,10 @@ VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: test lint generate
+.PHONY: demo test lint generate
+
+demo: $(VENV)/.local
+	@$(VENV)/bin/python examples/demo/run.py $(MODEL)
 
 test: $(VENV)/.dev
 	$(VENV)/bin/pytest --numprocesses auto $(PYTEST_FLAGS)
