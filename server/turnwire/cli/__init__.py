@@ -4,10 +4,13 @@
 only when it runs.
 """
 
+import io
 import sys
 
 import typer
 
+from turnwire.cli.commands.chat import chat
+from turnwire.cli.commands.reading import history, sessions, watch
 from turnwire.cli.commands.serve import serve
 from turnwire.cli.text import printable
 from turnwire.errors import SetupError
@@ -20,11 +23,13 @@ app = typer.Typer(
     # Typer's own tracebacks can show local variables, and so keys.
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
-app.command()(serve)
+for command in (serve, chat, watch, sessions, history):
+    app.command()(command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="turnwire")
     except SetupError as error:

@@ -25,4 +25,4 @@ def one_line(text: str) -> str:
 
 def printable_json(text: str) -> str:
     """Escapes the controls that JSON allows inside a string. The value stays the same."""
-    return _UNSAFE_IN_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return _UNSAFE_IN_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r", ""))
