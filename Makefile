@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+TYPESCRIPT := clients/typescript
+NODE_MODULES := $(TYPESCRIPT)/node_modules/.package-lock.json
 INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test lint generate
@@ -18,7 +20,7 @@ lint: $(VENV)/.dev $(VENV)/.local
 	$(VENV)/bin/buf lint
 	$(VENV)/bin/buf format --diff --exit-code
 
-generate: $(VENV)/.dev
+generate: $(VENV)/.dev $(NODE_MODULES)
 	$(VENV)/bin/buf generate
 
 $(VENV)/bin/pip:
@@ -28,3 +30,6 @@ $(VENV)/bin/pip:
 $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(INSTALL) '.[$*]'
 	@touch $@
+
+$(NODE_MODULES): $(TYPESCRIPT)/package-lock.json
+	npm --prefix $(TYPESCRIPT) ci --silent

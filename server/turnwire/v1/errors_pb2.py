@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnwire/v1/errors.proto\x12\x0bturnwire.v1*\xa2\x04\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x45RROR_REASON_INVALID_FIELD\x10\x01\x12\x1a\n\x16\x45RROR_REASON_TOO_LARGE\x10\x02\x12\x1e\n\x1a\x45RROR_REASON_UNKNOWN_AGENT\x10\x03\x12%\n!ERROR_REASON_UNSUPPORTED_BY_MODEL\x10\x04\x12\"\n\x1e\x45RROR_REASON_SESSION_NOT_FOUND\x10\x05\x12\x1f\n\x1b\x45RROR_REASON_TURN_NOT_FOUND\x10\x06\x12\"\n\x1e\x45RROR_REASON_REQUEST_NOT_FOUND\x10\x07\x12\"\n\x1e\x45RROR_REASON_REQUEST_ID_REUSED\x10\x08\x12\x1d\n\x19\x45RROR_REASON_SESSION_BUSY\x10\t\x12 \n\x1c\x45RROR_REASON_NO_RUNNING_TURN\x10\n\x12$\n ERROR_REASON_CURSOR_OUT_OF_RANGE\x10\x0b\x12\x1f\n\x1b\x45RROR_REASON_TOO_MANY_TURNS\x10\x0c\x12\"\n\x1e\x45RROR_REASON_STORE_UNAVAILABLE\x10\r\x12\x1e\n\x1a\x45RROR_REASON_SHUTTING_DOWN\x10\x0e\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0f\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnwire/v1/errors.proto\x12\x0bturnwire.v1*\xa2\x04\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x45RROR_REASON_INVALID_FIELD\x10\x01\x12\x1a\n\x16\x45RROR_REASON_TOO_LARGE\x10\x02\x12\x1e\n\x1a\x45RROR_REASON_UNKNOWN_AGENT\x10\x03\x12%\n!ERROR_REASON_UNSUPPORTED_BY_MODEL\x10\x04\x12\"\n\x1e\x45RROR_REASON_SESSION_NOT_FOUND\x10\x05\x12\x1f\n\x1b\x45RROR_REASON_TURN_NOT_FOUND\x10\x06\x12\"\n\x1e\x45RROR_REASON_REQUEST_NOT_FOUND\x10\x07\x12\"\n\x1e\x45RROR_REASON_REQUEST_ID_REUSED\x10\x08\x12\x1d\n\x19\x45RROR_REASON_SESSION_BUSY\x10\t\x12 \n\x1c\x45RROR_REASON_NO_RUNNING_TURN\x10\n\x12$\n ERROR_REASON_CURSOR_OUT_OF_RANGE\x10\x0b\x12\x1f\n\x1b\x45RROR_REASON_TOO_MANY_TURNS\x10\x0c\x12\"\n\x1e\x45RROR_REASON_STORE_UNAVAILABLE\x10\r\x12\x1e\n\x1a\x45RROR_REASON_SHUTTING_DOWN\x10\x0e\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0f\x42\x91\x01\n\x0f\x63om.turnwire.v1B\x0b\x45rrorsProtoP\x01Z$turnwire.invalid/turnwire/turnwirev1\xa2\x02\x03TXX\xaa\x02\x0bTurnwire.V1\xca\x02\x0bTurnwire\\V1\xe2\x02\x17Turnwire\\V1\\GPBMetadata\xea\x02\x0cTurnwire::V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'turnwire.v1.errors_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017com.turnwire.v1B\013ErrorsProtoP\001Z$turnwire.invalid/turnwire/turnwirev1\242\002\003TXX\252\002\013Turnwire.V1\312\002\013Turnwire\\V1\342\002\027Turnwire\\V1\\GPBMetadata\352\002\014Turnwire::V1'
   _globals['_ERRORREASON']._serialized_start=42
   _globals['_ERRORREASON']._serialized_end=588
 # @@protoc_insertion_point(module_scope)
