@@ -7,11 +7,11 @@ INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt --editab
 
 .PHONY: demo test lint generate
 
-demo: $(VENV)/.local
-	@$(VENV)/bin/python examples/demo/run.py $(MODEL)
-
 test: $(VENV)/.dev
 	$(VENV)/bin/pytest --numprocesses auto $(PYTEST_FLAGS)
+
+demo: $(VENV)/.local
+	@$(VENV)/bin/python examples/demo/run.py $(MODEL)
 
 lint: $(VENV)/.dev $(VENV)/.local
 	$(VENV)/bin/ruff check
