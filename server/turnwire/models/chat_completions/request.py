@@ -1,0 +1,128 @@
+"""Writes a Chat Completions request."""
+
+import re
+from typing import Any
+
+from turnwire.models.base import ModelRequest
+from turnwire.models.messages import AssistantMessage, Attachment, ToolResult, UserMessage
+from turnwire.models.presets import Preset
+from turnwire.models.replay import Author, CallIds, as_url, is_pdf, pdf_name, portable_name
+from turnwire.models.schemas import openai_format, with_schema
+
+Json = dict[str, Any]
+
+_SHORT_ID = re.compile(r".{1,40}")
+_ANY_ID = re.compile(r".+")
+
+
+def request_body(request: ModelRequest, author: Author, preset: Preset) -> Json:
+    body: Json = {"model": author.model, "stream": True}
+    if preset.ask_for_usage:
+        body["stream_options"] = {"include_usage": True}
+    if request.thinking:
+        body |= preset.thinking[request.thinking]
+    if request.tools:
+        body["tools"] = [
+            {
+                "type": "function",
+                "function": {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": tool.parameters,
+                },
+            }
+            for tool in request.tools
+        ]
+    instructions = request.instructions
+    if (schema := request.output_schema) is not None:
+        native = openai_format(schema) if preset.format_with_tools or not request.tools else None
+        if native and preset.response_format == "json_schema":
+            body["response_format"] = {"type": "json_schema", "json_schema": native}
+        else:
+            instructions = with_schema(instructions, schema)
+            if native:
+                body["response_format"] = {"type": "json_object"}
+    body["messages"] = _messages(instructions, request, author, preset)
+    return body
+
+
+def _messages(
+    instructions: str, request: ModelRequest, author: Author, preset: Preset
+) -> list[Json]:
+    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
+    ids = CallIds()
+    for message in request.messages:
+        if isinstance(message, ToolResult):
+            messages.append(
+                {"role": "tool", "tool_call_id": ids[message.call_id], "content": message.content}
+            )
+        elif isinstance(message, UserMessage):
+            if not preset.user_may_follow_tool and messages and messages[-1]["role"] == "tool":
+                messages.append({"role": "assistant", "content": "(no reply)"})
+            _append(messages, {"role": "user", "content": _user_content(message, preset)})
+        elif message.calls or message.text.strip():
+            _append(messages, _assistant(message, author, preset, ids))
+    return messages
+
+
+def _append(messages: list[Json], message: Json) -> None:
+    """Merges neighbours of one role, since many chat templates insist that roles alternate."""
+    if not messages or messages[-1]["role"] != message["role"]:
+        messages.append(message)
+        return
+    first, second = messages[-1]["content"], message["content"]
+    if isinstance(first, str) and not isinstance(second, list):
+        content: Any = f"{first}\n\n{second}" if second else first
+    else:
+        content = _parts(first) + _parts(second)
+    messages[-1] = {**messages[-1], **message, "content": content}
+
+
+def _parts(content: str | list[Json] | None) -> list[Json]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _user_content(message: UserMessage, preset: Preset) -> str | list[Json]:
+    if not message.attachments:
+        return message.text
+    return [_attachment(file, preset) for file in message.attachments] + _parts(message.text)
+
+
+def _attachment(file: Attachment, preset: Preset) -> Json:
+    url = as_url(file)
+    if not is_pdf(file) or preset.pdf_part == "image_url":
+        return {"type": "image_url", "image_url": {"url": url}}
+    if preset.pdf_part == "document_url":
+        return {"type": "document_url", "document_url": url, "document_name": pdf_name(file)}
+    return {"type": "file", "file": {"filename": pdf_name(file), "file_data": url}}
+
+
+def _assistant(message: AssistantMessage, author: Author, preset: Preset, ids: CallIds) -> Json:
+    """A server gets its reasoning back in the fields that it sent it in."""
+    state = author.state_in(message)
+    own: Json = state or {}
+    written: Json = {"role": "assistant", "content": message.text or None}
+    if thinking := own.get("thinking_part"):
+        written["content"] = [{"type": "thinking", "thinking": _parts(thinking)}]
+        written["content"] += _parts(message.text)
+    fields = own.get("fields", {})
+    if message.calls:
+        # `reasoning_details` can name a call, whose id must then stay however long it is.
+        keep = None if state is None else _ANY_ID if "reasoning_details" in fields else _SHORT_ID
+        calls: list[Json] = [
+            {
+                "id": ids.assign(call, keep),
+                "type": "function",
+                "function": {"name": portable_name(call), "arguments": call.arguments},
+            }
+            for call in message.calls
+        ]
+        calls[0] |= preset.first_call_defaults
+        for call, extra in zip(calls, own.get("extra_content", ()), strict=False):
+            if extra:
+                call["extra_content"] = extra
+        written |= {**preset.calling_message_defaults, "tool_calls": calls}
+    written.update(fields)
+    return written

@@ -1,0 +1,1 @@
+"""HTTP, server-sent events and errors, as all three formats use them."""
