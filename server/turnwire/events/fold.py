@@ -1,0 +1,114 @@
+"""Folds a turn's events into its history."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from turnwire import v1
+from turnwire.events import kinds
+
+_DELTAS = frozenset({kinds.TEXT_DELTA, kinds.THINKING_DELTA, kinds.TOOL_CALL_DELTA})
+_PARTS = frozenset(
+    {kinds.USER_MESSAGE, kinds.TEXT_START, kinds.THINKING_START, kinds.TOOL_CALL_START, kinds.CARD}
+)
+
+
+class _Part(Struct):
+    start: v1.StreamEvent
+    pieces: list[str]
+
+
+class TurnFold:
+    """Takes one turn's events in order, and gives the turn as it stands after them."""
+
+    def __init__(self) -> None:
+        self._head = v1.Turn()
+        self._parts: list[_Part] = []
+        self._blocks: dict[tuple[str, int], list[str]] = {}
+        self._executions: dict[str, v1.StreamEvent] = {}
+        self._discarded: set[str] = set()
+
+    def add(self, events: Iterable[v1.StreamEvent]) -> None:
+        head = self._head
+        event = None
+        for event in events:
+            kind = event.kind
+            if kind in _DELTAS:
+                self._blocks[event.stream_id, event.index].append(event.delta)
+            elif kind in _PARTS:
+                part = _Part(event, [])
+                self._parts.append(part)
+                if kind != kinds.CARD:
+                    self._blocks[event.stream_id, event.index] = part.pieces
+            elif event.phase:
+                self._executions[event.id] = event
+            elif kind == kinds.MODEL_CALL_END and event.model_call.discarded:
+                self._discarded.add(event.stream_id)
+            elif kind == kinds.TURN_START:
+                head.turn_id, head.session_id = event.turn_id, event.session_id
+                head.state, head.first_seq = v1.TURN_STATE_RUNNING, event.seq
+                head.start_time.CopyFrom(event.time)
+            elif kind == kinds.TURN_END:
+                head.state = v1.TURN_STATE_ENDED
+                head.outcome.CopyFrom(event.outcome)
+                head.end_time.CopyFrom(event.time)
+        if event is not None:
+            head.last_seq = event.seq
+
+    def turn(self) -> v1.Turn:
+        turn = v1.Turn()
+        turn.CopyFrom(self._head)
+        said: dict[str, list[str]] = {}
+        thought: dict[str, list[str]] = {}
+        for part in self._parts:
+            start, content = part.start, "".join(part.pieces)
+            if start.stream_id in self._discarded:
+                continue
+            if start.kind == kinds.USER_MESSAGE:
+                turn.parts.add(user_message_index=len(turn.user_messages))
+                turn.user_messages.append(start.user_message)
+            elif start.kind == kinds.CARD:
+                turn.parts.add(card_index=len(turn.cards))
+                turn.cards.append(start.card)
+            elif start.kind == kinds.TOOL_CALL_START:
+                turn.parts.add(tool_call_index=len(turn.tool_calls))
+                turn.tool_calls.append(self._tool_call(start, content))
+            elif content and start.kind == kinds.TEXT_START:
+                turn.parts.add(text=content)
+                said.setdefault(start.stream_id, []).append(content)
+            elif content:
+                turn.parts.add(thinking=content)
+                thought.setdefault(start.stream_id, []).append(content)
+        turn.text = "\n\n".join(map("".join, said.values()))
+        turn.thinking = "\n\n".join(map("".join, thought.values()))
+        return turn
+
+    def _tool_call(self, start: v1.StreamEvent, arguments: str) -> v1.ToolCall:
+        call = v1.ToolCall(id=start.id, tool=start.tool, arguments_json=arguments or "{}")
+        if (last := self._executions.get(start.id)) is not None:
+            call.phase = last.phase
+            if last.HasField("result_summary"):
+                call.result_summary = last.result_summary
+            if last.HasField("error_summary"):
+                call.error_summary = last.error_summary
+        return call
+
+
+def fit(turn: v1.Turn, limit: int) -> None:
+    """Cuts a turn down to `limit` bytes, giving up what callers need least first."""
+    if turn.ByteSize() <= limit:
+        return
+    turn.truncated = True
+    turn.ClearField("parts")
+    turn.thinking = _shorten(turn.thinking, turn.ByteSize() - limit)
+    for items in (turn.cards, turn.tool_calls):
+        excess = turn.ByteSize() - limit
+        while items and excess > 0:
+            excess -= items.pop().ByteSize()
+    for message in turn.user_messages:
+        message.text = _shorten(message.text, turn.ByteSize() - limit)
+    turn.text = _shorten(turn.text, turn.ByteSize() - limit)
+
+
+def _shorten(text: str, excess: int) -> str:
+    return text.encode()[:-excess].decode(errors="ignore") if excess > 0 else text

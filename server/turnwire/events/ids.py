@@ -1,0 +1,16 @@
+"""The ids that the server makes, and the form of those that others choose."""
+
+import re
+import time
+from secrets import token_hex
+
+CLIENT_ID = re.compile(r"[A-Za-z0-9._:@-]{1,128}")
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{token_hex(12)}"
+
+
+def new_session_id() -> str:
+    # The time comes first so that new sessions share a page of the store's index.
+    return f"session_{int(time.time()):08x}{token_hex(12)}"
