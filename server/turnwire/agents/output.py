@@ -1,0 +1,87 @@
+"""Structured output: the schema that an answer must match, and the check that it does."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NoReturn
+
+import msgspec
+
+from turnwire.errors import SetupError
+
+_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_MOST_PROBLEMS = 10
+
+
+class InvalidOutputError(Exception):
+    """The answer does not match the schema. The message tells the model why."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutputSchema:
+    schema: Mapping[str, Any]
+    _validate: Callable[[str], str]
+
+    def validate(self, answer: str) -> str:
+        """The answer as JSON text, or `InvalidOutputError`."""
+        fenced = _FENCE.fullmatch(answer := answer.strip())
+        return self._validate(fenced[1].strip() if fenced else answer)
+
+    @staticmethod
+    def of_type(output_type: Any) -> "OutputSchema":
+        # Both validators are slow to import, and most servers need neither.
+        from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+        from turnwire.agents.signature import SchemaWithoutTitles, describe_problems
+
+        try:
+            adapter = TypeAdapter(output_type)
+            schema = adapter.json_schema(schema_generator=SchemaWithoutTitles)
+        except PydanticUserError as error:
+            raise SetupError(f"output_type has no schema: {str(error).splitlines()[0]}") from None
+
+        def validate(answer: str) -> str:
+            try:
+                return adapter.dump_json(adapter.validate_json(answer), by_alias=True).decode()
+            except ValidationError as error:
+                raise InvalidOutputError(describe_problems(error)) from None
+
+        return OutputSchema(schema, validate)
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def of_json(schema_json: str) -> "OutputSchema":
+        """Raises `ValueError` if the text is not a usable JSON Schema."""
+        import jsonschema_rs
+
+        try:
+            schema = msgspec.json.decode(schema_json, type=dict[str, Any])
+            validator = jsonschema_rs.validator_for(
+                schema,
+                retriever=_refuse_to_fetch,
+                # This engine takes linear time on any pattern that it accepts.
+                pattern_options=jsonschema_rs.RegexOptions(),
+            )
+        except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
+            raise ValueError(str(error).splitlines()[0]) from None
+
+        def validate(answer: str) -> str:
+            try:
+                errors = validator.iter_errors(msgspec.json.decode(answer))
+            except (ValueError, RecursionError) as error:
+                raise InvalidOutputError(str(error)) from None
+            problems = [
+                f"{'.'.join(map(str, error.instance_path))}: {error.message}".removeprefix(": ")
+                for error in islice(errors, _MOST_PROBLEMS)
+            ]
+            if problems:
+                raise InvalidOutputError("; ".join(problems))
+            return answer
+
+        return OutputSchema(schema, validate)
+
+
+def _refuse_to_fetch(uri: str) -> NoReturn:
+    raise ValueError("a $ref may only point inside the schema")
