@@ -1,0 +1,41 @@
+"""Gives a refusal as a gRPC status with `ErrorInfo`."""
+
+from typing import Any
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+from grpc import StatusCode
+
+from turnwire import v1
+from turnwire.turns.refusals import Refusal
+
+_CODES = {
+    v1.ERROR_REASON_INVALID_FIELD: StatusCode.INVALID_ARGUMENT,
+    v1.ERROR_REASON_TOO_LARGE: StatusCode.INVALID_ARGUMENT,
+    v1.ERROR_REASON_UNKNOWN_AGENT: StatusCode.NOT_FOUND,
+    v1.ERROR_REASON_UNSUPPORTED_BY_MODEL: StatusCode.INVALID_ARGUMENT,
+    v1.ERROR_REASON_SESSION_NOT_FOUND: StatusCode.NOT_FOUND,
+    v1.ERROR_REASON_TURN_NOT_FOUND: StatusCode.NOT_FOUND,
+    v1.ERROR_REASON_REQUEST_NOT_FOUND: StatusCode.NOT_FOUND,
+    v1.ERROR_REASON_REQUEST_ID_REUSED: StatusCode.ALREADY_EXISTS,
+    v1.ERROR_REASON_SESSION_BUSY: StatusCode.FAILED_PRECONDITION,
+    v1.ERROR_REASON_NO_RUNNING_TURN: StatusCode.FAILED_PRECONDITION,
+    v1.ERROR_REASON_CURSOR_OUT_OF_RANGE: StatusCode.OUT_OF_RANGE,
+    v1.ERROR_REASON_TOO_MANY_TURNS: StatusCode.RESOURCE_EXHAUSTED,
+    v1.ERROR_REASON_STORE_UNAVAILABLE: StatusCode.UNAVAILABLE,
+    v1.ERROR_REASON_SHUTTING_DOWN: StatusCode.UNAVAILABLE,
+    v1.ERROR_REASON_INTERNAL: StatusCode.INTERNAL,
+}
+
+
+async def abort(context: grpc.aio.ServicerContext[Any, Any], refusal: Refusal) -> None:
+    code, message = _CODES[refusal.reason], str(refusal)
+    status = status_pb2.Status(code=code.value[0], message=message)
+    status.details.add().Pack(
+        error_details_pb2.ErrorInfo(
+            reason=v1.ErrorReason.Name(refusal.reason), domain="turnwire", metadata=refusal.metadata
+        )
+    )
+    if code is StatusCode.RESOURCE_EXHAUSTED:
+        status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay={"seconds": 1}))
+    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))

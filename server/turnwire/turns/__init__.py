@@ -1,0 +1,1 @@
+"""What each call of the service does, whatever transport it came by."""

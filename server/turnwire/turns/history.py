@@ -1,0 +1,97 @@
+"""History: stored turns, folded from their events, and stored sessions."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import accumulate
+
+from google.protobuf.message import Message
+
+from turnwire import v1
+from turnwire.events.fold import TurnFold, fit
+from turnwire.store.log import SessionLog
+from turnwire.store.queries import Queries
+from turnwire.store.rows import SessionRow, TurnRow
+from turnwire.turns.pages import make_token, page_size, read_token
+from turnwire.turns.validation import check_labels
+
+# For a page's token, and for each item's tag and length.
+_PAGE_MARGIN = 64
+_ITEM_MARGIN = 8
+
+
+class History:
+    def __init__(self, queries: Queries, max_page_bytes: int) -> None:
+        self._queries = queries
+        self._room = max_page_bytes - _PAGE_MARGIN
+
+    async def turn(self, log: SessionLog, row: TurnRow) -> v1.Turn:
+        [turn] = await self._fold(log, [row], log.last_seq)
+        return turn
+
+    async def turns(self, log: SessionLog, request: v1.ListTurnsRequest) -> v1.ListTurnsResponse:
+        size, newest_first = page_size(request.page_size), request.newest_first
+        listing = (log.row.id, log.row.created_us, newest_first)
+        position = read_token(listing, request.page_token)
+        # The turns are read as they stood now. One more row says whether a page follows.
+        last_seq = log.last_seq
+        beyond_seq = position[0] if position else last_seq + 1 if newest_first else 0
+        rows = await self._queries.turns(log.row.key, beyond_seq, newest_first, size + 1)
+        log.check_present()
+        rows = [row for row in rows if row.first_seq <= last_seq]
+        page = rows[: self._count_that_fits([row.content_bytes for row in rows[:size]])]
+        step = -1 if newest_first else 1
+        turns = (await self._fold(log, page[::step], last_seq))[::step] if page else []
+        del turns[self._count_that_fits(_sizes(turns)) :]
+        token = make_token(listing, turns[-1].first_seq) if len(turns) < len(rows) else ""
+        return v1.ListTurnsResponse(turns=turns, next_page_token=token)
+
+    async def sessions(
+        self, owner: str, request: v1.ListSessionsRequest
+    ) -> v1.ListSessionsResponse:
+        size, labels = page_size(request.page_size), dict(request.labels)
+        check_labels(labels)
+        listing = (owner, labels)
+        position = read_token(listing, request.page_token)
+        rows = await self._queries.sessions(owner, labels, position, size + 1)
+        sessions = [_session(row) for row in rows[:size]]
+        del sessions[self._count_that_fits(_sizes(sessions)) :]
+        token = ""
+        if len(sessions) < len(rows):
+            last = rows[len(sessions) - 1]
+            token = make_token(listing, last.active_us, last.key)
+        return v1.ListSessionsResponse(sessions=sessions, next_page_token=token)
+
+    async def _fold(self, log: SessionLog, rows: list[TurnRow], last_seq: int) -> list[v1.Turn]:
+        """Folds consecutive turns in one pass over the log, up to `last_seq`."""
+        last_seq = min(rows[-1].last_seq or last_seq, last_seq)
+        read_seq = rows[0].first_seq - 1
+        events: Sequence[v1.StreamEvent] = ()
+        turns = []
+        for row in rows:
+            fold = TurnFold()
+            seq, end = row.first_seq - 1, min(row.last_seq or last_seq, last_seq)
+            while seq < end:
+                if seq == read_seq:
+                    await asyncio.sleep(0)
+                    frame = await log.read(seq, last_seq)
+                    events, read_seq = frame.events(), frame.last_seq
+                start = len(events) - (read_seq - seq)
+                fold.add(events[start : start + end - seq])
+                seq = min(end, read_seq)
+            turns.append(fold.turn())
+            fit(turns[-1], self._room - _ITEM_MARGIN)
+        return turns
+
+    def _count_that_fits(self, sizes: list[int]) -> int:
+        return max(1, sum(total <= self._room for total in accumulate(sizes)))
+
+
+def _sizes(items: Sequence[Message]) -> list[int]:
+    return [item.ByteSize() + _ITEM_MARGIN for item in items]
+
+
+def _session(row: SessionRow) -> v1.Session:
+    session = v1.Session(session_id=row.id, labels=row.labels, agent=row.agent)
+    session.create_time.FromMicroseconds(row.created_us)
+    session.active_time.FromMicroseconds(row.active_us)
+    return session

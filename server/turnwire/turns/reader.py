@@ -1,0 +1,60 @@
+"""A reader: a position in a session's log, which sends what comes after it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from turnwire.store.log import SessionLog
+from turnwire.store.rows import TurnRow
+
+Send = Callable[[bytes], Awaitable[object]]
+"""Sends one serialized frame."""
+Changed = Callable[[SessionLog], asyncio.Future[None]]
+"""Gives a future for the log's next change, or raises if none can come."""
+
+
+class Reader:
+    """Holds one frame at a time, however far behind it is."""
+
+    def __init__(self, log: SessionLog, changed: Changed, heartbeat_interval: float) -> None:
+        self._log = log
+        self._changed = changed
+        self._interval = heartbeat_interval
+        self._loop = asyncio.get_running_loop()
+        self._last_sent = self._loop.time()
+        self._waiter: asyncio.Future[None] | None = None
+        self._heartbeat_due = False
+
+    async def send_all(self, send: Send, after_seq: int, until: TurnRow | int | None) -> None:
+        """Sends the events up to the end of a turn, up to a `seq`, or for ever."""
+        log, clock = self._log, self._loop.time
+        self._timer = self._loop.call_later(self._interval, self._check_heartbeat)
+        try:
+            while True:
+                last_seq = until.last_seq if isinstance(until, TurnRow) else until
+                if last_seq is not None and after_seq >= last_seq:
+                    return
+                if after_seq < log.last_seq:
+                    frame = await log.read(after_seq, last_seq)
+                    after_seq, data = frame.last_seq, frame.data
+                elif self._heartbeat_due:
+                    data = b""
+                else:
+                    self._waiter = self._changed(log)
+                    await self._waiter
+                    continue
+                await send(data)
+                self._last_sent, self._heartbeat_due = clock(), False
+        finally:
+            self._timer.cancel()
+            if self._waiter is not None:
+                log.waiters.discard(self._waiter)
+
+    def _check_heartbeat(self) -> None:
+        # One timer for each interval is far cheaper than one for each frame.
+        wait = self._last_sent + self._interval - self._loop.time()
+        if wait < 0.002:
+            wait, self._heartbeat_due = self._interval, True
+            if self._waiter is not None and not self._waiter.done():
+                self._log.waiters.discard(self._waiter)
+                self._waiter.set_result(None)
+        self._timer = self._loop.call_later(wait, self._check_heartbeat)
