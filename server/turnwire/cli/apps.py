@@ -12,6 +12,8 @@ from typing import Any
 
 from turnwire import Agent
 from turnwire.errors import SetupError
+from turnwire.models.specs import keys_in_environment
+from turnwire.scrubbing import Secrets
 
 DEFAULT_NAME = "agent"
 
@@ -95,4 +97,5 @@ def _describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     places = [(f.filename, f.lineno) for f in frames if not f.filename.startswith(ours)]
     cause = str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
+    cause = Secrets(keys_in_environment()).scrub(cause)
     return cause + "".join(f"\n  at {file}, line {line}" for file, line in reversed(places))

@@ -20,7 +20,7 @@ def _with_limit_flags(command: Callable[..., None]) -> Callable[..., None]:
     for limit in fields(Limits):
         metavar = "SECONDS" if limit.type is float else "N"
         flag = option(limit.name.replace("_", "-"), limit.metadata["help"], metavar=metavar)
-        command.__annotations__[limit.name] = annotation = Annotated[limit.type, flag]  # type: ignore[name-defined]
+        command.__annotations__[limit.name] = annotation = Annotated[limit.type, flag]
         parameters.append(
             inspect.Parameter(
                 limit.name,
