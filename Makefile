@@ -3,15 +3,27 @@ VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 TYPESCRIPT := clients/typescript
 NODE_MODULES := $(TYPESCRIPT)/node_modules/.package-lock.json
+NPM_BIN := $(TYPESCRIPT)/node_modules/.bin
 INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint generate
+.PHONY: demo test lint generate test-slow test-go lint-clients bench go-tools typescript-tools
 
 test: $(VENV)/.dev
 	$(VENV)/bin/pytest --numprocesses auto $(PYTEST_FLAGS)
 
 demo: $(VENV)/.local
 	@$(VENV)/bin/python examples/demo/run.py $(MODEL)
+
+test-slow: $(VENV)/.dev $(VENV)/.local
+	$(VENV)/bin/pytest -m slow $(PYTEST_FLAGS)
+
+test-go:
+	go -C clients/go test -race ./...
+
+lint-clients: typescript-tools
+	! gofmt -l $$(git ls-files '*.go') | grep .
+	for module in $$(git ls-files '*go.mod'); do go -C $$(dirname $$module) vet ./... || exit; done
+	cd $(TYPESCRIPT) && node_modules/.bin/biome ci --error-on-warnings . ../../examples/clients
 
 lint: $(VENV)/.dev $(VENV)/.local
 	$(VENV)/bin/ruff check
@@ -22,6 +34,20 @@ lint: $(VENV)/.dev $(VENV)/.local
 
 generate: $(VENV)/.dev $(NODE_MODULES)
 	$(VENV)/bin/buf generate
+
+bench: $(VENV)/.dev
+	$(VENV)/bin/python -m benchmarks.run $(BENCH_FLAGS)
+
+# The conformance drivers and the throughput programs. Tests and benchmarks ask for them.
+go-tools:
+	go -C clients/go build -o bin/ ./internal/...
+
+typescript-tools: $(TYPESCRIPT)/build/driver.js
+
+$(TYPESCRIPT)/build/driver.js: $(NODE_MODULES) $(shell find $(TYPESCRIPT)/src $(TYPESCRIPT)/tools -type f)
+	$(NPM_BIN)/tsc --project $(TYPESCRIPT)
+	$(NPM_BIN)/tsc --project $(TYPESCRIPT)/tools
+	@touch $@
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)

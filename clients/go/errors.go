@@ -1,0 +1,86 @@
+package turnwire
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"turnwire.invalid/turnwire/turnwirev1"
+)
+
+// ErrClosed is the error of a call on a [Client], or a read of a [TurnStream], after its Close.
+var ErrClosed = errors.New("turnwire: closed")
+
+// Error says that the server refused a call or could not be reached.
+type Error struct {
+	Code    codes.Code
+	Message string
+	// Reason is unspecified if the status did not come from turnwire.
+	Reason   turnwirev1.ErrorReason
+	Metadata map[string]string
+	// RetryDelay is how long the server asks the caller to wait, or 0.
+	RetryDelay time.Duration
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("turnwire: %s: %s", e.Code, e.Message)
+}
+
+// GRPCStatus lets status.Code see the error's code.
+func (e *Error) GRPCStatus() *status.Status {
+	return status.New(e.Code, e.Message)
+}
+
+// TurnFailedError says that a turn ended without a whole answer.
+type TurnFailedError struct {
+	// Turn has the outcome, and what the turn did until then.
+	Turn *turnwirev1.Turn
+}
+
+func (e *TurnFailedError) Error() string {
+	outcome := e.Turn.GetOutcome()
+	text := "turnwire: the turn ended with " + strings.TrimPrefix(outcome.GetReason().String(), "TURN_END_REASON_")
+	if message := outcome.GetError().GetMessage(); message != "" {
+		text += ": " + message
+	}
+	return text
+}
+
+func fromStatus(s *status.Status) *Error {
+	e := &Error{Code: s.Code(), Message: s.Message()}
+	if strings.HasPrefix(e.Message, "grpc: error while marshaling") {
+		// Such as a string that is not UTF-8. gRPC says Internal, which would be tried again.
+		e.Code = codes.InvalidArgument
+	}
+	for _, detail := range s.Details() {
+		switch detail := detail.(type) {
+		case *errdetails.ErrorInfo:
+			if detail.GetDomain() == "turnwire" {
+				e.Reason = turnwirev1.ErrorReason(turnwirev1.ErrorReason_value[detail.GetReason()])
+				e.Metadata = detail.GetMetadata()
+			}
+		case *errdetails.RetryInfo:
+			e.RetryDelay = detail.GetRetryDelay().AsDuration()
+		}
+	}
+	return e
+}
+
+func isTransient(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	if !ok {
+		return false
+	}
+	switch e.Code {
+	case codes.Canceled, codes.Internal, codes.Unknown:
+		// A broken connection or a proxy can look like any of these.
+		return e.Reason == turnwirev1.ErrorReason_ERROR_REASON_UNSPECIFIED
+	default:
+		return e.Code == codes.Unavailable
+	}
+}

@@ -1,0 +1,179 @@
+import type { SecureClientSessionOptions } from "node:http2";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type CallOptions, type Client, Code, createClient } from "@connectrpc/connect";
+import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { fromConnect, isTransient, TurnwireError } from "./errors.js";
+import { ChatService } from "./gen/turnwire/v1/chat_pb.js";
+
+export interface ClientOptions {
+  /** Sent as a bearer token with every call. */
+  token?: string | undefined;
+  /**
+   * `true` for the default roots, or options such as `ca`, `cert` and `key`. Left unset, it is on
+   * when a token would otherwise leave this machine in the clear.
+   */
+  tls?: boolean | SecureClientSessionOptions | undefined;
+  /** For how long a broken call is made again. The default is a minute. */
+  reconnectTimeoutMs?: number | undefined;
+  /** When a call with no answer yet counts as broken. The default is 30 seconds. */
+  answerTimeoutMs?: number | undefined;
+}
+
+export type Stub = Client<typeof ChatService>;
+
+// Until a server has answered once, a failure more likely means a wrong address than an outage.
+const FIRST_CONTACT_TIMEOUT_MS = 3000;
+const FIRST_DELAY_MS = 20;
+const LONGEST_DELAY_MS = 2000;
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\]):\d+$/;
+
+interface Channel {
+  session: Http2SessionManager;
+  stub: Stub;
+}
+
+/** The channel to one server, replaced when it goes silent. */
+export class Connection {
+  readonly reconnectTimeoutMs: number;
+  readonly answerTimeoutMs: number;
+  readonly headers: Record<string, string>;
+  hasAnswered = false;
+  readonly #baseUrl: string;
+  readonly #tls: SecureClientSessionOptions;
+  #channel: Channel | undefined;
+  #closed = false;
+
+  constructor(
+    readonly address: string,
+    { token, tls = Boolean(token) && !LOOPBACK.test(address), ...options }: ClientOptions,
+  ) {
+    if (token && !/^[!-~]+$/.test(token)) {
+      throw new TypeError("the token must be printable ASCII, without spaces or line breaks");
+    }
+    if (!/^[^/]+:\d+$/.test(address)) {
+      throw new TypeError(`the address must be host:port, not ${JSON.stringify(address)}`);
+    }
+    this.reconnectTimeoutMs = options.reconnectTimeoutMs ?? 60_000;
+    this.answerTimeoutMs = options.answerTimeoutMs ?? 30_000;
+    this.headers = token ? { authorization: `Bearer ${token}` } : {};
+    this.#baseUrl = `${tls ? "https" : "http"}://${address}`;
+    this.#tls = typeof tls === "object" ? tls : {};
+  }
+
+  current(): Channel {
+    if (this.#closed) throw new Error("the client is closed");
+    if (!this.#channel) {
+      const session = new Http2SessionManager(this.#baseUrl, {}, this.#tls);
+      const transport = createGrpcTransport({ baseUrl: this.#baseUrl, sessionManager: session });
+      this.#channel = { session, stub: createClient(ChatService, transport) };
+    }
+    return this.#channel;
+  }
+
+  /** Ends a channel, whose other calls then attach again on a new one. */
+  discard(channel: Channel): void {
+    if (this.#channel === channel) this.#channel = undefined;
+    channel.session.abort();
+  }
+
+  close(): void {
+    this.#closed = true;
+    if (this.#channel) this.discard(this.#channel);
+  }
+
+  /** Makes a unary call, again if need be. */
+  async call<Reply>(
+    send: (stub: Stub, options: CallOptions) => Promise<Reply>,
+    signal: AbortSignal | undefined,
+    retries = new Retries(this),
+  ): Promise<Reply> {
+    for (;;) {
+      const attempt = new Attempt(this, signal);
+      try {
+        const reply = await attempt.within(
+          this.answerTimeoutMs,
+          send(attempt.stub, attempt.options),
+        );
+        this.hasAnswered = true;
+        return reply;
+      } catch (error) {
+        await retries.waitOrThrow(error, signal);
+      } finally {
+        attempt.hangUp();
+      }
+    }
+  }
+}
+
+/** One call on the current channel. */
+export class Attempt {
+  readonly stub: Stub;
+  readonly options: CallOptions;
+  readonly #channel: Channel;
+  readonly #controller = new AbortController();
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly signal: AbortSignal | undefined,
+  ) {
+    signal?.throwIfAborted();
+    this.#channel = connection.current();
+    this.stub = this.#channel.stub;
+    this.options = { headers: connection.headers, signal: this.#controller.signal };
+    signal?.addEventListener("abort", this.hangUp);
+  }
+
+  /** Awaits one step of the call. Throws a TurnwireError, or the signal's reason. */
+  async within<Value>(limitMs: number, step: Promise<Value>): Promise<Value> {
+    let silent = false;
+    const watchdog = setTimeout(() => {
+      silent = true;
+      this.hangUp();
+      // Node would go on using a connection that died without a word.
+      this.connection.discard(this.#channel);
+    }, limitMs);
+    try {
+      return await step;
+    } catch (error) {
+      this.signal?.throwIfAborted();
+      throw silent
+        ? new TurnwireError(
+            Code.Unavailable,
+            `the server at ${this.connection.address} went silent`,
+          )
+        : fromConnect(error);
+    } finally {
+      clearTimeout(watchdog);
+    }
+  }
+
+  readonly hangUp = (): void => {
+    this.signal?.removeEventListener("abort", this.hangUp);
+    this.#controller.abort();
+  };
+}
+
+/** Paces the attempts at one call: at once, then ever more slowly, then no more. */
+export class Retries {
+  failures = 0;
+  #since = 0;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly timeoutMs = connection.reconnectTimeoutMs,
+  ) {}
+
+  async waitOrThrow(error: unknown, signal: AbortSignal | undefined): Promise<void> {
+    if (this.failures === 0) this.#since = performance.now();
+    const timeoutMs = this.connection.hasAnswered
+      ? this.timeoutMs
+      : Math.min(this.timeoutMs, FIRST_CONTACT_TIMEOUT_MS);
+    const leftMs = this.#since + timeoutMs - performance.now();
+    if (!(error instanceof TurnwireError && isTransient(error)) || leftMs <= 0) throw error;
+    const delayMs = Math.min(FIRST_DELAY_MS * (2 ** this.failures++ - 1), LONGEST_DELAY_MS);
+    const jitteredMs = delayMs * (1 - Math.random() / 2);
+    await sleep(Math.min(jitteredMs, leftMs), null, { signal }).catch(() =>
+      signal?.throwIfAborted(),
+    );
+  }
+}

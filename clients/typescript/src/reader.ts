@@ -1,0 +1,83 @@
+import { Attempt, type Connection, Retries } from "./connection.js";
+import type { ChatRequest, WatchRequest } from "./gen/turnwire/v1/chat_pb.js";
+import { type StreamEvent, StreamKind } from "./gen/turnwire/v1/events_pb.js";
+
+// A call that held for this long was a success, even if it had nothing to say.
+const STEADY_MS = 1000;
+
+/** A position in a session. It attaches again from there whenever its call breaks. */
+export class Reader {
+  /** The last event has been received. */
+  ended = false;
+
+  constructor(
+    private readonly connection: Connection,
+    readonly position: WatchRequest,
+    /** The request to send for as long as the position names no turn. */
+    private readonly chat?: ChatRequest,
+  ) {}
+
+  /** Gives an empty frame on attaching, and then each frame's events of known kinds. */
+  async *frames(signal: AbortSignal | undefined): AsyncGenerator<StreamEvent[], void> {
+    const { connection, position } = this;
+    const retries = new Retries(connection);
+    while (!this.ended) {
+      const attempt = new Attempt(connection, signal);
+      let attachedAt = Number.POSITIVE_INFINITY;
+      try {
+        const { headers, frames, first } = await this.#open(attempt);
+        let silenceMs = connection.answerTimeoutMs;
+        const heartbeatMs = headers?.get("turnwire-heartbeat-ms");
+        if (heartbeatMs) {
+          silenceMs = 2 * Number(heartbeatMs) + 1000;
+          connection.hasAnswered = true;
+          attachedAt = performance.now();
+          if (this.chat && !position.turnId) {
+            position.sessionId = headers?.get("turnwire-session-id") ?? "";
+            position.turnId = headers?.get("turnwire-turn-id") ?? "";
+          }
+          yield [];
+        }
+        for (let next = first; ; next = frames.next()) {
+          const frame = await attempt.within(silenceMs, next);
+          if (frame.done) break;
+          retries.failures = 0;
+          const { events } = frame.value;
+          const last = events.at(-1);
+          if (last) {
+            position.afterSeq = last.seq;
+            this.ended = position.turnId !== "" && last.kind === StreamKind.TURN_END;
+            yield events.filter(
+              ({ kind }) => kind !== StreamKind.UNSPECIFIED && kind in StreamKind,
+            );
+          }
+        }
+        this.ended = true;
+      } catch (error) {
+        if (performance.now() - attachedAt > STEADY_MS) retries.failures = 0;
+        if (!this.ended) await retries.waitOrThrow(error, signal);
+      } finally {
+        attempt.hangUp();
+      }
+    }
+  }
+
+  async #open(attempt: Attempt) {
+    let onHeader: (headers: Headers) => void;
+    const arrival = new Promise<Headers>((resolve) => {
+      onHeader = resolve;
+    });
+    const options = { ...attempt.options, onHeader: (headers: Headers) => onHeader(headers) };
+    // Once the turn has a name, Watch spares sending the message and its attachments again.
+    const call: AsyncIterable<{ events: StreamEvent[] }> =
+      this.chat && !this.position.turnId
+        ? attempt.stub.chat(this.chat, options)
+        : attempt.stub.watch(this.position, options);
+    const frames = call[Symbol.asyncIterator]();
+    // Connect reports the headers, or a refusal, only while a frame is being awaited.
+    const first = frames.next();
+    const answer = Promise.race([arrival, first.then(() => undefined)]);
+    const headers = await attempt.within(this.connection.answerTimeoutMs, answer);
+    return { headers, frames, first };
+  }
+}
