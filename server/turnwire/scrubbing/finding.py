@@ -19,14 +19,19 @@ class _Clues:
         self._automaton = BytesAhoCorasick([clue.encode() for clue in clues])
         self._overlap = max(map(len, clues))
 
+    def occur_in(self, text: str) -> bool:
+        return bool(self._hits(text)) if len(text) < _WINDOW else any(self.find(text))
+
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         """Yields the index and the position of each clue."""
         for offset in range(0, len(text), _WINDOW):
-            # One byte for each character keeps the positions.
-            window = text[offset : offset + _WINDOW + self._overlap].encode("ascii", "replace")
-            for index, start, _ in self._automaton.find_matches_as_indexes(window.lower(), True):
+            for index, start, _ in self._hits(text[offset : offset + _WINDOW + self._overlap]):
                 if start < _WINDOW:
                     yield index, offset + start
+
+    def _hits(self, text: str) -> list[tuple[int, int, int]]:
+        folded = text.encode("ascii", "replace").lower()  # a byte for a character keeps positions
+        return self._automaton.find_matches_as_indexes(folded, overlapping=True)
 
 
 _NAMES = [*NAME_CLUES, VALUE_CLUE]
@@ -34,12 +39,19 @@ _SHAPE_OF_CLUE = [shape for shape in SHAPES for _ in shape.clues]
 _NAME_CLUES = _Clues(_NAMES)
 _ALL_CLUES = _Clues([clue for shape in SHAPES for clue in shape.clues] + _NAMES)
 
-
-def has_clue(text: str) -> bool:
-    return any(_ALL_CLUES.find(text))
+has_clue = _ALL_CLUES.occur_in
 
 
-def credentials_in_text(text: str) -> Iterator[Span]:
+def credentials_in_text(text: str) -> list[Span]:
+    spans = list(_scan(text)) if has_clue(text) else []
+    for span in tuple(spans):
+        # A secret may be a whole configuration, of which a model would quote one value.
+        for inner in _scan(text[span.start : span.end]):
+            spans.append(span._replace(credentials=inner.credentials))
+    return spans
+
+
+def _scan(text: str) -> Iterator[Span]:
     named = None
     done: defaultdict[Shape, int] = defaultdict(int)
     for index, position in _ALL_CLUES.find(text):

@@ -4,6 +4,7 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 
 from turnwire.scrubbing.spans import QUOTED_REDACTED, Span
 
@@ -12,6 +13,8 @@ Search = Callable[[str, Finder, Finder | None], list[Span]]
 
 # Every level is searched anew, so a bound keeps the time linear. What lies deeper is hidden.
 MAX_LEVELS = 12
+
+_SHORTEST_FIND = 6
 
 _OPENING = re.compile(r'\s*+[{\["]')
 _SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
@@ -30,6 +33,16 @@ def is_json(text: str) -> bool:
     return True
 
 
+def may_conceal(text: str) -> bool:
+    """Whether the text has escapes that could keep a plain search from seeing something."""
+    return "\\" in text and any(escape in text for escape in ("\\u", "\\/", "\\\\"))
+
+
+def parse(text: str) -> object:
+    """The data in a text that `is_json`. An integer too long for Python becomes infinite."""
+    return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 4000 else inf)
+
+
 def search(text: str, in_text: Finder, in_json: Finder | None = None, level: int = 0) -> list[Span]:
     """Runs `in_text` on plain text, or goes into it with `search_json`."""
     if not is_json(text):
@@ -46,6 +59,8 @@ def search_json(
     spans = list(in_json(text)) if in_json else []
     for scalar in _SCALAR.finditer(text):
         token = scalar[0]
+        if len(token) < _SHORTEST_FIND:
+            continue
         if token[0] != '"':
             if any(in_text(token)):
                 spans.append(Span(*scalar.span(), replacement=QUOTED_REDACTED))

@@ -2,19 +2,17 @@
 
 import json
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from functools import cached_property
 from urllib.parse import quote
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
-from turnwire.scrubbing.spans import REDACTED, Span
+from turnwire.scrubbing.spans import REDACTED, Span, well_formed
 
-# A longer value is matched piece by piece. That bounds what a stream holds back, and catches a
-# long key of which only a part is quoted.
-MAX_PIECE = 128
-
+_JSON_ESCAPES = (json.JSONEncoder().encode, json.JSONEncoder(ensure_ascii=False).encode)
+_NEVER_ESCAPED = re.compile(r"[\w.~-]+", re.ASCII)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -23,11 +21,10 @@ class KnownValues:
 
     def __init__(self, values: Iterable[str]) -> None:
         self.values = tuple(values)
-        self._pieces = sorted(
-            {piece for value in self.values for form in _forms(value) for piece in _split(form)}
-        )
+        self._forms = sorted({form for value in self.values for form in _forms(value)})
+        self.longest = max(map(len, self._forms))
         self._automaton = AhoCorasick(
-            self._pieces,
+            self._forms,
             MatchKind.LeftmostLongest,
             store_patterns=False,
             implementation=Implementation.ContiguousNFA,
@@ -41,14 +38,14 @@ class KnownValues:
     def opening(self) -> re.Pattern[str]:
         """Matches wherever a value might begin, judging by three characters at most."""
         first, second, third = (
-            re.escape("".join({piece[i] for piece in self._pieces})) for i in range(3)
+            re.escape("".join({form[i] for form in self._forms})) for i in range(3)
         )
         return re.compile(rf"[{first}](?=\Z|[{second}](?:\Z|[{third}]))")
 
     def may_grow(self, text: str) -> bool:
         """Whether more text could make a value of this."""
-        index = bisect_right(self._pieces, text)
-        return index < len(self._pieces) and self._pieces[index].startswith(text)
+        index = bisect_right(self._forms, text)
+        return index < len(self._forms) and self._forms[index].startswith(text)
 
 
 class Redactor:
@@ -86,14 +83,14 @@ class Redactor:
         return rest
 
     def _undecided_from(self, text: str, spans: list[Span]) -> int:
-        position = max(0, len(text) - MAX_PIECE)
+        position = max(0, len(text) - self._known.longest)
         while opening := self._next_opening(text, position):
             start = opening.start()
-            if self._known.may_grow(text[start:]) and not any(
-                span.start < start < span.end for span in spans[-MAX_PIECE:]
-            ):
+            earlier = bisect_left(spans, (start,))
+            position = max(start + 1, spans[earlier - 1].end if earlier else 0)
+            inside_value = earlier and spans[earlier - 1].end > start
+            if not inside_value and self._known.may_grow(text[start:]):
                 return start
-            position = start + 1
         return len(text)
 
     def _release(self, text: str, spans: list[Span], end: int) -> str:
@@ -113,19 +110,15 @@ class Redactor:
 
 
 def _forms(value: str) -> set[str]:
-    value = _encodable(value)
+    if _NEVER_ESCAPED.fullmatch(value):
+        return {value}
+    value = well_formed(value)
     forms = {value, quote(value, safe="")}
     for _ in range(2):  # the second time for JSON inside a string of JSON
-        forms |= {json.dumps(f, ensure_ascii=a)[1:-1] for f in forms for a in (True, False)}
+        forms |= {escape(form)[1:-1] for form in forms for escape in _JSON_ESCAPES}
     return forms | {json.dumps(value)[1:-1].replace("/", "\\/")}
 
 
-def _split(form: str) -> Iterator[str]:
-    """Pieces of even length, so that none is short enough to occur by chance."""
-    count = -(-len(form) // MAX_PIECE)
-    for index in range(count):
-        yield form[len(form) * index // count : len(form) * (index + 1) // count]
-
-
 def _encodable(text: str) -> str:
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    """The automaton takes no surrogates. A noncharacter keeps their place and matches nothing."""
+    return text if text.isascii() else _SURROGATE.sub("\uffff", text)

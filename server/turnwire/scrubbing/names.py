@@ -38,7 +38,8 @@ _CERTAIN = re.compile(
     )$""",
     re.VERBOSE,
 )
-_LIKELY_ENDINGS = ("token", "authorization", "cookie", "sessid")
+_SESSION_COOKIES = words_in("JSESSIONID PHPSESSID ASP.NET_SessionId connect.sid")
+_LIKELY_ENDINGS = ("token", "authorization", "cookie")
 _LIKELY_WORDS = words_in("pass pwd pw auth creds cookies bearer jwt otp totp")
 _POSSIBLE_WORDS = words_in("key keys tokens pat authentication")
 _SECRET_WORDS = words_in("password passwd secret token key apikey")
@@ -80,7 +81,7 @@ def secrecy_of(name: str, in_query: bool = False) -> Secrecy:
     last, joined = words[-1], "".join(words)
     if in_query and last in _IN_QUERY:
         return _IN_QUERY[last]
-    if _CERTAIN.search(joined):
+    if name in _SESSION_COOKIES or _CERTAIN.search(joined):
         return Secrecy.CERTAIN
     if last in _DESCRIPTIONS or _HARMLESS.intersection(words[-2:-1]):
         return Secrecy.NONE

@@ -58,7 +58,7 @@ class Secrets:
 
     def _scrub(self, text: str, search: json_text.Search) -> str:
         spans = []
-        if has_clue(text) or "\\" in text:
+        if has_clue(text) or json_text.may_conceal(text):
             spans = search(text, credentials_in_text, credentials_in_json)
             self._learn(credential for span in spans for credential in span.credentials)
         return hide(text, spans + _known_spans(text, self._index(merged=False), search))
@@ -68,10 +68,13 @@ class Secrets:
             for credential in map(well_formed, credentials):
                 if credential not in self._seen:
                     self._seen.add(credential)
-                    # The server's own keys must never reach the store.
-                    if not any(own.find(credential) for own in self._own):
-                        self._learned.append(credential)
                     self._unindexed.append(credential)
+                    if not self._overlaps_own_key(credential):  # those never reach the store
+                        self._learned.append(credential)
+
+    def _overlaps_own_key(self, credential: str) -> bool:
+        keys = (key for index in self._own for key in index.values)
+        return any(key in credential or credential in key for key in keys)
 
     def _index(self, *, merged: bool) -> tuple[KnownValues, ...]:
         """Indexes of all that is known, largest first; at most one if `merged`.
@@ -94,7 +97,9 @@ def _known_spans(
     def find(part: str) -> list[Span]:
         return [span for index in indexes for span in index.find(part)]
 
-    return search(text, find, None) if indexes and ("\\" in text or find(text)) else []
+    if indexes and (find(text) or json_text.may_conceal(text)):
+        return search(text, find, None)
+    return []
 
 
 @lru_cache(maxsize=64)

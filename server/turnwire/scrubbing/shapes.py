@@ -33,6 +33,10 @@ def _not_a_word_or_name(value: str) -> bool:
     return _not_a_word(value) and (values.looks_generated(value) or bool(re.search(r"\d", value)))
 
 
+def _is_jwt(value: str) -> bool:
+    return "." in value
+
+
 def _is_basic_pair(value: str) -> bool:
     return bool(values.basic_password(value))
 
@@ -107,8 +111,11 @@ _CLOUDS = (
     Shape("+ASt", rf"{_BASE64}{{76}}\+ASt{_BASE64}{{6}}==", lead=76),
     _prefixed("LTAI", f"{_ALNUM}{{12,20}}(?!{_ALNUM})"),
     _prefixed("dop_v1_|doo_v1_|dor_v1_|dapi|sbp_", "[a-f0-9]{32,}"),
-    _prefixed("hvs.|hvb.|HRKU-|sb_secret_|nfp_|fo1_|tskey-|pscale_|dp.pt.", _URL_SAFE + "{22,}"),
-    _prefixed("vcp_|vck_|cfut_|cfat_|rnd_|napi_", _ALNUM + "{28,}"),
+    _prefixed(
+        "hvs.|hvb.|hvr.|HRKU-|sb_secret_|nfp_|fo1_|tskey-|pscale_|dp.pt.", _URL_SAFE + "{22,}"
+    ),
+    _prefixed("vcp_|vci_|vca_|vcr_|vck_|cfk_|cfut_|cfat_|rnd_", _ALNUM + "{24,}"),
+    _prefixed("sha256~", _URL_SAFE + "{43}"),  # OpenShift
     _prefixed("fm2_", _BASE64 + "{100,}=*"),
     _prefixed("dp.st.", r"(?:[\w-]{2,35}\.)?" + _ALNUM + "{40,}"),
     Shape(".atlasv1.", rf"{_ALNUM}{{14}}\.atlasv1\.[\w=-]{{60,}}", lead=14),
@@ -128,6 +135,10 @@ _SERVICES = (
     _prefixed("SG.", r"[\w-]{16,32}\.[\w-]{16,}"),
     _prefixed("pat-na1-|pat-na2-|pat-eu1-", "[a-f0-9-]{36}"),
     _prefixed("key-", f"[a-f0-9]{{32}}(?!{_ALNUM})"),
+    _prefixed("AKCp|cmVmdGtu", _ALNUM + "{50,}"),  # Artifactory
+    Shape("EAA", f"(?<![+/])EAA[B-Z]{_ALNUM}{{140,}}"),  # Meta
+    _prefixed("sl.", r"(?:u\.)?[\w=-]{130,}"),  # Dropbox
+    _prefixed("dt0c01.", r"\w{24}\.\w{64}"),  # Dynatrace
     Shape(":AA", r"(?:bot)?(\d{8,10}:AA[\w-]{32,})", lead=13),  # Telegram
     Shape("hooks.slack.com/", r"hooks\.slack\.com/[a-z]{1,12}/([\w/]{20,})"),
     Shape("/api/webhooks/", r"/api/webhooks/\d{15,22}/([\w-]{40,})"),  # Discord
@@ -142,13 +153,13 @@ _PEM_BODY = (
 )
 
 _SYNTAXES = (
-    Shape("eyJ", r"(?<!-)eyJ[\w-]{8,}+\.[\w-]*+\.[\w-]*+(?:\.[\w-]{8,}+\.[\w-]{8,}+)?"),
+    Shape("eyJ", r"eyJ[\w-]{8,}+(?:\.[\w-]*+\.[\w-]*+(?:\.[\w-]{8,}+\.[\w-]{8,}+)?)?", _is_jwt),
     Shape("-----BEGIN ", f"-----BEGIN {_PEM_LABEL}{_PEM_BODY}"),
     Shape("bearer ", r"(?i:bearer) {1,8}([\w.~+/|:-]{5,}[\w~+/-]=*)", _not_a_word),
     Shape("basic ", rf"(?i:basic) {{1,8}}({_BASE64}{{4,}}=*)", _is_basic_pair),
     Shape(
         "://",
-        rf"://[^\s:/?#\[{_QUOTES}]{{0,256}}+:(?!\d{{1,5}}[/?#,;])"
+        rf"://[^\s:/?#\[{_QUOTES}]{{0,256}}+:(?!\d{{1,5}}[/?#,;'])"
         rf"((?:[^\s\"/@]|/(?!/)){{1,2048}}+(?:@[^\s/?,;@{_QUOTES}]{{0,64}}+(?=@))*)@",
         _not_a_stand_in,
     ),

@@ -1,12 +1,11 @@
 """What the model and the clients are shown of a tool's result or failure."""
 
-import json
 import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from turnwire.scrubbing.json_text import is_json
+from turnwire.scrubbing.json_text import is_json, parse
 from turnwire.scrubbing.secrets import Secrets
 from turnwire.scrubbing.serializing import to_json, to_plain
 
@@ -82,7 +81,7 @@ def _chosen_text(result: object, secrets: Secrets, policy: SummaryPolicy) -> str
             cause = present_error(error, secrets, SUMMARY_LIMIT).for_model
             logger.warning("A summarizer failed, so its result has no summary: %r", cause)
             return ""
-    data = json.loads(result) if isinstance(result, str) and is_json(result) else result
+    data = parse(result) if isinstance(result, str) and is_json(result) else result
     paths = [field.split(".") for field in policy.fields or ()]
     return _as_text(_select(to_plain(data), paths))
 

@@ -7,17 +7,20 @@ from urllib.parse import unquote
 from turnwire.scrubbing.names import words_in
 
 MIN_REMEMBERED = 8
+# Of a longer value only the beginning is kept, which bounds what a stream may hold back.
+MAX_REMEMBERED = 8192
 
 _STAND_IN = re.compile(
     r"""\[?REDACTED\]? | \[(?:FILTERED|HIDDEN|MASKED)\] | [*•.…\s-]* | <[A-Za-z _-]{1,60}>
-    | \$?\{\{[^{}]{1,80}\}\} | \$\{[^{}]{1,80}\} | \{[a-z_.]{0,40}\} | \$\([^()]{1,80}\)
+    | \$?\{\{[^{}]{1,80}\}\} | \$\{[^{}]{1,80}\} | \{[a-z_.!]{0,40}\}
+    | \$\([^()]{1,80}\)
     | (?-i:\$[A-Z_]{1,60} | \$[a-z_]{1,20} | %[A-Z_]{2,60}%) | %(?:\(\w{1,40}\))?s
     | null | none | nil | undefined | true | false""",
     re.VERBOSE | re.IGNORECASE,
 )
 _EXAMPLE = re.compile(
     r"""(?:sk-)?(?:your|insert|enter|replace)[ _-][a-z _-]+ | [a-z _-]+[ _-]here
-    | (?:[a-z]{1,8}[_-]){0,2}(.)\1{5,} | .*(?:\*{3}|\.{3}|…).*""",
+    | (?-i:[A-Z_]+_API_KEY) | (?:[a-z]{1,8}[_-]){0,2}(.)\1{5,} | .*(?:\*{3}|\.{3}|…).*""",
     re.VERBOSE | re.IGNORECASE,
 )
 # What forms, schemas, logs and source code put where a secret would be.
@@ -45,12 +48,13 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE
 _HEX = re.compile(r"[0-9a-f]+", re.IGNORECASE)
 _TOKEN = re.compile(r"[\w+/=.~%:-]{16,}", re.ASCII)
 _CHANGE_OF_KIND = re.compile(r"[a-z](?=[A-Z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")
-_FILE = re.compile(r".*\.[a-z][a-z\d]{1,4}")
+_SYLLABLES = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z][a-z]{2}")
+_EXTENSION = re.compile(r"\.[a-z][a-z\d]{1,4}$")
 _PLAIN_WORD = re.compile(r"\s?(?:[^\W\d_][^\W\dA-Z_]{0,13}|[A-Z]{1,13})")
-_LOCATION = re.compile(r"(?:https?://|[~.]{0,2}/[a-z.]+/|[A-Z]:\\|arn:)\S*|/[a-z]+")
+_LOCATION = re.compile(r"(?:https?://|[~.]{0,2}/(?:[a-z.]+|Users)/|[A-Z]:\\|arn:)\S*|/[a-z]+")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|api-?key|key|negotiate|ntlm) +(\S+)", re.I)
-_BREAK = re.compile(r"\s+|\\+[nr]")
+_BREAK = re.compile(r"\s++|\\{1,4}[nr]")
 _PARAMETER = re.compile(r'(?:^|[;,] ?)[\w.-]+="?([^\s;,"]+)')
 
 
@@ -84,10 +88,12 @@ def is_identifier(value: str) -> bool:
 
 def looks_generated(value: str) -> bool:
     """Random text changes between letters, capitals and digits far more often than names do."""
-    sample = value[:256]
-    if not _TOKEN.fullmatch(sample) or _UUID.search(sample) or _FILE.fullmatch(sample):
+    sample = value[:64]
+    if not _TOKEN.fullmatch(sample) or len(_CHANGE_OF_KIND.findall(sample)) * 5 <= len(sample):
         return False
-    return len(_CHANGE_OF_KIND.findall(sample)) * 5 > len(sample)
+    if sample.isalpha() and len("".join(_SYLLABLES.findall(sample))) * 10 > len(sample) * 7:
+        return False
+    return not (_UUID.search(value, 0, 200) or _EXTENSION.search(value[-6:]))
 
 
 def is_filler(value: str) -> bool:
@@ -128,7 +134,7 @@ def credentials_in(value: str) -> tuple[str, ...]:
     parts = _PARAMETER.findall(core) + (lines if len(lines := _BREAK.split(core)) > 1 else [])
     found += filter(looks_generated, parts)
     return tuple(
-        credential
+        credential[:MAX_REMEMBERED]
         for credential in dict.fromkeys(found)
         if len(credential) >= MIN_REMEMBERED
         and not is_ordinary(credential)
