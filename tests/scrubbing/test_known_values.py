@@ -80,6 +80,16 @@ def test_a_value_is_caught_as_json_and_urls_escape_it():
         assert stream(secrets, form(value), range(len(form(value)))) == form(REDACTED)
 
 
+def test_redacted_json_stays_valid():
+    secrets = Secrets([OWN], ["12345678"])
+    text = '{"pin": 12345678, "key": "§", "password": "made-up-1"}'
+    assert json.loads(secrets.redact_json(text.replace("§", OWN.replace("-", r"\u002d")))) == {
+        "pin": REDACTED,
+        "key": REDACTED,
+        "password": "made-up-1",
+    }
+
+
 def test_what_a_model_writes_is_scrubbed_of_nothing_else():
     text = f"Set password=hunter2hunter2 and {KEYS['openai']}"
     assert Secrets([OWN]).redact(text) == text

@@ -41,6 +41,10 @@ class Secrets:
         indexes = self._index(merged=True)
         return hide(text, indexes[0].find(text)) if indexes else text
 
+    def redact_json(self, text: str) -> str:
+        """`redact` for valid JSON text, which stays valid."""
+        return hide(text, _known_spans(text, self._index(merged=True), json_text.search_json))
+
     def redactor(self) -> Redactor | None:
         """`redact` for a stream, by what is known now. None when nothing is."""
         indexes = self._index(merged=True)
