@@ -120,7 +120,7 @@ async def _ask(run: Run, instructions: str) -> tuple[ModelStream, Completion]:
 def _judge_answer(run: Run, output: OutputSchema, answer: str, *, may_retry: bool) -> None:
     """Ends the turn, or tells the model what was wrong with its answer."""
     try:
-        output_json = run.secrets.redact(output.validate(answer))
+        output_json = run.secrets.redact_json(output.validate(answer))
     except InvalidOutputError as invalid:
         message = f"The answer does not match the output schema: {invalid}"
         error = run.error(v1.TURN_ERROR_REASON_INVALID_OUTPUT, message, retryable=True)

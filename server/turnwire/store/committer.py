@@ -140,9 +140,9 @@ class Committer:
                 await self.commit(batch)
                 break
             except sqlite3.Error as error:
-                first, self.failure = self.failure is None, str(error)
+                first, self.failure = self.failure is None, _cause(error)
                 if first:
-                    logger.error("the store cannot be written, and calls will fail: %s", error)
+                    logger.error("the store cannot be written, and calls fail: %s", self.failure)
                     self._on_failure()
                 await asyncio.sleep(_RETRY_SECONDS)
         if self.failure is not None:
@@ -162,3 +162,10 @@ class Committer:
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
+
+
+def _cause(error: sqlite3.Error) -> str:
+    # SQLite says that a disk is full only for ENOSPC.
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_WRITE:
+        return f"{error} (a quota may be full, or the file at its size limit)"
+    return str(error)

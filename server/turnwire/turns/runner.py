@@ -1,6 +1,7 @@
 """Admits turns, and owns them until they have ended."""
 
 import asyncio
+from contextlib import suppress
 
 from turnwire import v1
 from turnwire.agents.roster import Roster, ServedAgent
@@ -9,7 +10,7 @@ from turnwire.limits import Limits
 from turnwire.models.base import UnsupportedError
 from turnwire.scrubbing import Secrets
 from turnwire.store.log import SessionLog
-from turnwire.store.rows import TurnRow
+from turnwire.store.rows import StoreError, TurnRow
 from turnwire.store.store import Store
 from turnwire.turns.refusals import Refusal, shutting_down
 from turnwire.turns.repeats import RequestIdentity
@@ -17,7 +18,7 @@ from turnwire.turns.running import RunningTurn
 from turnwire.turns.validation import Ask, check_chat, check_labels
 
 # How long a stopping server waits for its last commit, and then for cancelled tools to clean up.
-_LAST_COMMIT_SECONDS = 5.0
+_LAST_COMMIT_SECONDS = 3.0
 _CLEANUP_SECONDS = 1.0
 
 
@@ -78,19 +79,20 @@ class Runner:
     async def drain(self) -> None:
         """Admits no more turns, gives the running ones their grace period, and closes the rest."""
         self._draining = True
-        await self._wait_until_idle(self._limits.shutdown_grace)
+        with suppress(StoreError):
+            # A store that is failing has already interrupted them all.
+            self._store.check_writable()
+            await self._wait_until_idle(self._limits.shutdown_grace)
         self.interrupt_all()
         await self._wait_until_idle(_LAST_COMMIT_SECONDS)
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=_CLEANUP_SECONDS)
 
     async def _wait_until_idle(self, seconds: float) -> None:
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 for turn in list(self._by_session.values()):
                     await turn.stored.wait()
-        except TimeoutError:
-            return
 
     def _release(self, log: SessionLog) -> None:
         turn = self._by_session.pop(log)

@@ -9,7 +9,7 @@ from grpc import StatusCode
 from turnwire import v1
 from turnwire.turns.refusals import Refusal
 
-_CODES = {
+CODES = {
     v1.ERROR_REASON_INVALID_FIELD: StatusCode.INVALID_ARGUMENT,
     v1.ERROR_REASON_TOO_LARGE: StatusCode.INVALID_ARGUMENT,
     v1.ERROR_REASON_UNKNOWN_AGENT: StatusCode.NOT_FOUND,
@@ -29,7 +29,7 @@ _CODES = {
 
 
 async def abort(context: grpc.aio.ServicerContext[Any, Any], refusal: Refusal) -> None:
-    code, message = _CODES[refusal.reason], str(refusal)
+    code, message = CODES[refusal.reason], str(refusal)
     status = status_pb2.Status(code=code.value[0], message=message)
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(

@@ -1,0 +1,78 @@
+"""The store's own promises, which a client cannot see from outside."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from turnwire.events import kinds
+from turnwire.events.queue import Block
+from turnwire.store import committer
+from turnwire.store.rows import TurnRow
+from turnwire.store.store import Store
+
+
+@pytest.fixture
+async def store(tmp_path):
+    store = Store(tmp_path / "store.db")
+    yield store
+    await store.aclose()
+
+
+def rows(tmp_path, table):
+    with closing(sqlite3.connect(tmp_path / "store.db")) as db:
+        return db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def begin_text(store, session_id):
+    log = store.new_log("owner", session_id)
+    queue = store.begin_turn(log, TurnRow(log.row.key, 1, "turn"), lambda log: None)
+    queue.put(kinds.TURN_START)
+    queue.put(kinds.USER_MESSAGE)
+    queue.put(kinds.TEXT_START, stream_id="stream")
+    return log, queue, Block(kinds.TEXT_DELTA, "stream", 0)
+
+
+async def test_every_commit_is_synced(store):
+    assert store._database.writer.execute("PRAGMA synchronous").fetchone() == (2,)
+
+
+async def test_readers_see_nothing_until_it_is_committed(store, tmp_path):
+    log, queue, _ = begin_text(store, "s")
+    woken = asyncio.get_running_loop().create_future()
+    log.waiters.add(woken)
+    assert log.last_seq == 0
+    await woken
+    assert (log.last_seq, rows(tmp_path, "journal")) == (queue.last_seq, 1)
+
+
+async def test_many_turns_share_one_row_and_deltas_merge(store, tmp_path):
+    turns = [begin_text(store, f"s{n}") for n in range(100)]
+    for _, queue, block in turns:
+        for piece in "abc":
+            queue.put_delta(block, piece)
+    await asyncio.gather(*(queue.committed() for _, queue, _ in turns))
+    assert rows(tmp_path, "journal") == 1
+    assert [event.delta for event in (await turns[7][0].read(3)).events()] == ["abc"]
+
+
+async def test_a_quiet_turn_does_not_keep_the_journal_from_shrinking(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(committer, "_JOURNAL_BYTES", 50_000)
+    quiet, _, _ = begin_text(store, "quiet")
+    _, queue, block = begin_text(store, "busy")
+    for _ in range(100):
+        queue.put_delta(block, "x" * 5000)
+        await queue.committed()
+    assert rows(tmp_path, "journal") < 10
+    assert (await store.queries.frame_after(quiet.row.key, 0, 3)).last_seq == 3
+
+
+async def test_a_full_queue_makes_its_producer_wait_for_a_commit(store):
+    log, queue, block = begin_text(store, "s")
+    queue.put_delta(block, "x" * 1000)
+    await queue.room()
+    assert log.last_seq == 0
+    queue.put_delta(block, "x" * 1_000_000)
+    await queue.room()
+    assert log.last_seq == queue.last_seq > 4
