@@ -1,0 +1,81 @@
+"""The clients behind a gateway that ends TLS, wants a token, and plays a newer server."""
+
+import grpc
+import pytest
+import trustme
+
+from tests.clients.harness import drive, new_session, status_of, stored_events
+from turnwire import v1
+from turnwire.v1 import chat_pb2_grpc
+
+FUTURE_KIND = 99
+
+
+class Gateway(chat_pb2_grpc.ChatServiceServicer):
+    def __init__(self, stub):
+        self.stub = stub
+
+    async def authorize(self, context):
+        if dict(context.invocation_metadata()).get("authorization") != "Bearer sesame":
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "no token")
+
+    async def Chat(self, request, context):
+        await self.authorize(context)
+        call = self.stub.Chat(request)
+        await context.send_initial_metadata(await call.initial_metadata())
+        async for frame in call:
+            for event in frame.events:
+                if event.kind == v1.STREAM_KIND_CARD:
+                    event.kind = FUTURE_KIND
+            await context.write(frame)
+
+    async def GetTurn(self, request, context):
+        await self.authorize(context)
+        return await self.stub.GetTurn(request)
+
+
+@pytest.fixture
+async def gateway(stub):
+    authority = trustme.CA()
+    leaf = authority.issue_cert("localhost", "127.0.0.1")
+    credentials = grpc.ssl_server_credentials(
+        [(leaf.private_key_pem.bytes(), leaf.cert_chain_pems[0].bytes())]
+    )
+    server = grpc.aio.server()
+    chat_pb2_grpc.add_ChatServiceServicer_to_server(Gateway(stub), server)
+    port = server.add_secure_port("127.0.0.1:0", credentials)
+    await server.start()
+    yield {"address": f"127.0.0.1:{port}", "roots": authority.cert_pem.bytes().decode()}
+    await server.stop(None)
+
+
+async def test_token_tls_and_unknown_kinds(language, gateway, stub):
+    session_id = new_session()
+    job = gateway | {"token": "sesame", "request": {"message": "hi", "sessionId": session_id}}
+    other_roots = trustme.CA().cert_pem.bytes().decode()
+    jobs = [job, job | {"token": "wrong"}, job | {"roots": other_roots, "reconnectMs": 0}]
+    accepted, refused, distrusted = await drive(language, jobs)
+
+    stored = await stored_events(stub, session_id)
+    assert len(accepted["events"]) == len(stored) - 1
+    assert accepted["events"] == [event for event in stored if event.kind != v1.STREAM_KIND_CARD]
+    assert status_of(accepted) is None
+    assert status_of(refused) == ["UNAUTHENTICATED", "UNSPECIFIED"]
+    assert status_of(distrusted) == ["UNAVAILABLE", "UNSPECIFIED"]
+
+
+async def test_a_token_goes_in_the_clear_only_to_loopback(language, scripted_server):
+    job = {"token": "sesame", "request": {"message": "hi"}, "reconnectMs": 0}
+    # The clients do not know this spelling for loopback, so it stands in for another machine.
+    elsewhere = scripted_server.replace("127.0.0.1", "LOCALHOST")
+    local, remote, remote_without_token = await drive(
+        language,
+        [
+            job | {"address": scripted_server},
+            job | {"address": elsewhere},
+            job | {"address": elsewhere, "token": ""},
+        ],
+    )
+    assert status_of(local) is None
+    assert status_of(remote) == ["UNAVAILABLE", "UNSPECIFIED"]
+    assert status_of(remote_without_token) is None

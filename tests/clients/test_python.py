@@ -1,0 +1,95 @@
+"""What only the Python client has, or can get wrong."""
+
+import asyncio
+import sys
+
+import pytest
+
+from tests.clients.harness import message_for, new_session, stored_events
+from tests.clients.toolchains import run
+from tests.support.proxy import Fault, Proxy
+from turnwire import v1
+from turnwire.client import Client, TurnFailed, TurnwireError
+from turnwire.testing import check_guarantees
+
+
+@pytest.fixture
+async def client(scripted_server):
+    async with Client(scripted_server) as client:
+        yield client
+
+
+def test_it_imports_no_server_code():
+    modules = run(sys.executable, "-c", "import sys, turnwire.client; print(*sys.modules)").split()
+    ours = {name.split(".")[1] for name in modules if name.startswith("turnwire.")}
+    assert ours <= {"client", "v1", "errors"}
+    assert not {"aiohttp", "pydantic", "sqlite3"} & set(modules)
+
+
+async def test_listings_go_through_all_pages(client):
+    labels = {"run": new_session()}
+    first, second = [await client.ask("hi", labels=labels) for _ in range(2)]
+    third = await client.ask("hi", session_id=first.session_id)
+
+    assert [turn async for turn in client.list_turns(first.session_id, page_size=1)] == [
+        first,
+        third,
+    ]
+    sessions = [s.session_id async for s in client.list_sessions(labels=labels, page_size=1)]
+    assert sessions == [first.session_id, second.session_id]
+    assert await client.get_turn(third.session_id, third.turn_id) == third
+    assert [agent.name for agent in await client.list_agents()] == ["agent"]
+
+
+async def test_reading_goes_on_after_a_break_or_a_timeout(client, stub):
+    events = []
+    async with client.chat(message_for("held")) as turn:
+        while not events or events[-1].kind != v1.STREAM_KIND_TOOL_EXECUTION_UPDATE:
+            events.append(await anext(aiter(turn)))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(aiter(turn)), 0.05)
+        assert (await turn.cancel()).reason == v1.TURN_END_REASON_CANCELLED
+        events += [event async for event in turn]
+    check_guarantees(events)
+    assert events == await stored_events(stub, turn.session_id)
+
+
+async def test_a_new_process_picks_a_turn_up_by_its_request_id(client):
+    message = message_for("every_kind")
+    async with client.chat(message, detach=True) as turn:
+        first = await anext(aiter(turn))
+    async with client.chat(message, request_id=turn.request_id, after_seq=first.seq) as again:
+        events = [first] + [event async for event in again]
+    check_guarantees(events)
+    ended = await client.ask(message, request_id=turn.request_id, after_seq=events[-1].seq)
+    assert ended.turn_id == turn.turn_id
+
+
+async def test_a_cancel_that_fails_is_reported(scripted_server, client):
+    faults = [Fault("cut", "held-until-cancelled"), *[Fault("cut", 0)] * 100]
+    async with (
+        Proxy(scripted_server, faults) as proxy,
+        Client(proxy.address, reconnect_timeout=0.1) as cut_off,
+    ):
+        turn = cut_off.chat(message_for("held"))
+        with pytest.raises(TurnwireError, match="may still be running"):
+            async with turn:
+                await proxy.has_struck.wait()
+    await client.cancel_turn(turn.session_id)
+
+
+async def test_a_failed_turn_names_its_cause(client):
+    with pytest.raises(TurnFailed, match=r"the turn ended with ERROR: \w"):
+        await client.ask(message_for("broken"))
+
+
+async def test_misuse_is_refused_by_name(client):
+    with pytest.raises(ValueError, match="token"):
+        Client(token="secret\n")
+    with pytest.raises(ValueError, match="on_disconnect"):
+        client.chat("hi", on_disconnect=v1.ON_DISCONNECT_CANCEL)
+    with pytest.raises(RuntimeError, match="async with"):
+        await anext(aiter(client.chat("hi")))
+    await client.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        await client.list_agents()
