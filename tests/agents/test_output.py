@@ -48,6 +48,13 @@ async def test_the_retries_are_bounded():
     assert (outcome.output_json, len(model.requests)) == ("", 1 + OUTPUT_RETRIES)
 
 
+async def test_a_schema_may_be_recursive():
+    node = {"anyOf": [{"type": "integer"}, {"type": "array", "items": {"$ref": "#/$defs/a~1b"}}]}
+    schema = json.dumps({"$ref": "#/$defs/a~1b", "$defs": {"a/b": node}})
+    async with served(Agent(ScriptedModel('[["x"]]', "[1, [2]]"))) as caller:
+        assert (await caller.chat(output_schema_json=schema)).outcome.output_json == "[1, [2]]"
+
+
 async def test_a_truncated_answer_is_no_output():
     async with served(Agent(ScriptedModel(['{"n": 1}', Stop("length")]))) as caller:
         events = await caller.chat(output_schema_json=SCHEMA)
@@ -74,6 +81,14 @@ async def test_a_credential_in_the_output_is_redacted_and_the_json_stays_valid(a
         '{"$ref": "#/$defs/missing"}',
         '{"$ref": "file:///schema.json"}',
         '{"pattern": "("}',
+        '{"allOf": [{"$ref": "#"}]}',
+        json.dumps(
+            {
+                "$ref": "#/$defs/0",
+                "$defs": {n: {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)}
+                | {60: {}},
+            }
+        ),
         '{"not":' * 5000 + "{}" + "}" * 5000,
     ],
 )

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from turnwire.agents.schema_cost import check_expansion
 from turnwire.errors import SetupError
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
@@ -64,6 +65,7 @@ class OutputSchema:
                 # This engine takes linear time on any pattern that it accepts.
                 pattern_options=jsonschema_rs.RegexOptions(),
             )
+            check_expansion(schema)
         except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(str(error).splitlines()[0]) from None
 
