@@ -17,6 +17,11 @@ _REASONING_EFFORT = {level: {"reasoning_effort": effort} for level, effort in _E
 _REASONING_OBJECT = {level: {"reasoning": {"effort": effort}} for level, effort in _EFFORTS.items()}
 
 
+def _gemini_thinking(budget: int) -> dict[str, Any]:
+    config = {"thinking_budget": budget, "include_thoughts": True}
+    return {"extra_body": {"google": {"thinking_config": config}}}
+
+
 class Preset(Struct, frozen=True, kw_only=True):
     adapter: Literal["AnthropicModel", "ChatCompletionsModel", "ResponsesModel"] = (
         "ChatCompletionsModel"
@@ -135,7 +140,13 @@ PRESETS: Mapping[str, Preset] = {
         variables="GEMINI",
         base_url="https://generativelanguage.googleapis.com/v1beta/openai",
         pdfs=BYTES,
-        thinking=_REASONING_EFFORT,
+        # `reasoning_effort` gives no thinking text, and is refused beside `thinking_config`.
+        thinking={
+            "off": _REASONING_EFFORT["off"],
+            "low": _gemini_thinking(1024),
+            "medium": _gemini_thinking(8192),
+            "high": _gemini_thinking(24_576),
+        },
         pdf_part="image_url",
         format_with_tools=False,
         first_call_defaults={
