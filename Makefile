@@ -9,7 +9,7 @@ INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt --editab
 .PHONY: demo test lint generate test-slow test-go lint-clients bench go-tools typescript-tools
 
 test: $(VENV)/.dev
-	$(VENV)/bin/pytest --numprocesses auto $(PYTEST_FLAGS)
+	$(VENV)/bin/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
 
 demo: $(VENV)/.local
 	@$(VENV)/bin/python examples/demo/run.py $(MODEL)

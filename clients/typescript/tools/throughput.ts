@@ -10,7 +10,8 @@ const client = new Client(address);
 const stub = createClient(ChatService, createGrpcTransport({ baseUrl: `http://${address}` }));
 
 for await (const line of createInterface({ input: process.stdin })) {
-  const [way, message, requestId] = line.split(" ");
+  const [way, requestId] = line.split(" ");
+  const request = { message: "hi", requestId };
   let events = 0;
   let characters = 0;
   const handle = (event: StreamEvent) => {
@@ -19,9 +20,9 @@ for await (const line of createInterface({ input: process.stdin })) {
   };
   const start = performance.now();
   if (way === "helper") {
-    for await (const event of await client.chat({ message, requestId })) handle(event);
+    for await (const event of await client.chat(request)) handle(event);
   } else {
-    for await (const frame of stub.chat({ message, requestId })) frame.events.forEach(handle);
+    for await (const frame of stub.chat(request)) frame.events.forEach(handle);
   }
   console.log(`${events} ${characters} ${(performance.now() - start) / 1000}`);
 }

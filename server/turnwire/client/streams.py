@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from operator import attrgetter
 from types import TracebackType
 from typing import Any, Self
 
@@ -19,6 +20,13 @@ _ANSWERED = {v1.TURN_END_REASON_COMPLETED, v1.TURN_END_REASON_TOOL_TERMINATED}
 _STEADY = 1.0
 # How long a caller that has left waits for its turn to be cancelled.
 _CANCEL_TIMEOUT = 5.0
+
+
+def _of_known_kinds(events: list[v1.StreamEvent]) -> list[v1.StreamEvent]:
+    # Nearly every frame passes this test, which needs no Python loop.
+    if _KNOWN_KINDS.issuperset(map(attrgetter("kind"), events)):
+        return events
+    return [event for event in events if event.kind in _KNOWN_KINDS]
 
 
 class EventStream:
@@ -48,11 +56,9 @@ class EventStream:
         await self._frames.aclose()
 
     async def __aiter__(self) -> AsyncIterator[v1.StreamEvent]:
-        known = _KNOWN_KINDS
         while True:
             for event in self._unread:
-                if event.kind in known:
-                    yield event
+                yield event
             if not await self._advance():
                 return
 
@@ -109,7 +115,7 @@ class EventStream:
                                 position.after_seq = last.seq
                                 if position.turn_id and last.kind == v1.STREAM_KIND_TURN_END:
                                     self._ended = True
-                                yield events
+                                yield _of_known_kinds(events[:])
                         self._ended = True
                     finally:
                         call.cancel()

@@ -22,8 +22,8 @@ func main() {
 	stub := turnwirev1.NewChatServiceClient(channel)
 	for {
 		var way string
-		request := &turnwirev1.ChatRequest{}
-		if _, err := fmt.Scan(&way, &request.Message, &request.RequestId); err != nil {
+		request := &turnwirev1.ChatRequest{Message: "hi"}
+		if _, err := fmt.Scan(&way, &request.RequestId); err != nil {
 			return
 		}
 		events, characters, start := 0, 0, time.Now()
