@@ -33,7 +33,7 @@ lint: $(VENV)/.dev $(VENV)/.local
 	$(VENV)/bin/buf format --diff --exit-code
 
 generate: $(VENV)/.dev $(NODE_MODULES)
-	$(VENV)/bin/buf generate
+	$(VENV)/bin/buf generate $(BUF_FLAGS)
 
 bench: $(VENV)/.dev
 	$(VENV)/bin/python -m benchmarks.run $(BENCH_FLAGS)
