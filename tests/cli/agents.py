@@ -22,7 +22,7 @@ async def find_order(order_id: str, ctx: ToolContext) -> dict:
 async def shout(text: str, ctx: ToolContext) -> str:
     """Say it in every way that a tool can."""
     await ctx.progress(HOSTILE)
-    await ctx.card("[/card]", {"text": HOSTILE})
+    await ctx.card("note", {"text": HOSTILE})
     return HOSTILE
 
 

@@ -16,7 +16,12 @@ TURNWIRE = [sys.executable, "-m", "turnwire"]
 PATIENCE = 60
 
 # Makes stdin the controlling terminal, so that typing Ctrl-C sends SIGINT.
-_LOG_IN = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
+_LOG_IN = """
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.login_tty(0)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 
 
 def environment(**extra):

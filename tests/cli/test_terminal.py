@@ -2,13 +2,16 @@
 
 import json
 import re
+import signal
 import unicodedata
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tests.cli import agents
 from tests.cli.agents import HOSTILE
 from tests.cli.running import TURNWIRE, Terminal, events_in
+from tests.support.process import ServerProcess
 from turnwire.cli.text import one_line, printable, printable_json
 
 # Colours, and what the spinner needs: hide the cursor, move up, return, erase the line.
@@ -66,13 +69,31 @@ def test_a_chat_keeps_its_session_and_survives_ctrl_c(address, turnwire):
     assert said == ["wait", "and now?"]
 
 
+def test_a_second_ctrl_c_leaves_a_server_that_does_not_answer(tmp_path):
+    with (
+        ServerProcess(tmp_path, agents.__file__) as server,
+        on_terminal(server.address, "chat", "wait", "--agent", "slow") as terminal,
+    ):
+        terminal.expect("hanging on")
+        server.process.send_signal(signal.SIGSTOP)
+        terminal.type("\x03")
+        terminal.expect("Stopping")
+        terminal.type("\x03")
+
+        assert terminal.wait() == 130
+    assert "may still be running" in terminal.output
+    assert "Traceback" not in terminal.output
+    assert terminal.output.rfind("\x1b[?25h") > terminal.output.rfind("\x1b[?25l")
+
+
 def test_no_command_passes_on_escape_codes_or_markup(address, turnwire):
     chat = ["chat", HOSTILE, "--agent", "hostile", "--label", f"note={HOSTILE}"]
-    # Thinking, text, progress, a result, a tool's error, a tool's name and the turn's error.
+    # Thinking, text, progress, a result, a tool's error, an unknown tool's name, its arguments and
+    # its error, and the turn's error. Transcripts add the message, and history has no progress.
     for arguments, places in [
-        ([*chat, "--session", "hostile"], 7),
-        (["watch", "hostile"], 7),
-        (["history", "hostile"], 7),
+        ([*chat, "--session", "hostile"], 9),
+        (["watch", "hostile"], 10),
+        (["history", "hostile"], 9),
         (["sessions", "--label", f"note={HOSTILE}"], 1),
     ]:
         with on_terminal(address, *arguments) as terminal:
@@ -86,7 +107,8 @@ def test_no_command_passes_on_escape_codes_or_markup(address, turnwire):
 
     piped = turnwire(*chat)
     assert controls_in(piped.stdout + piped.stderr) == set()
-    assert SPELLED_OUT in piped.stdout
+    assert (piped.stdout.count(SPELLED_OUT), piped.stderr.count(SPELLED_OUT)) == (1, 8)
+    assert "card: note" in piped.stderr
 
     as_json = turnwire("history", "hostile", "--json").stdout
     assert controls_in(as_json) == set()

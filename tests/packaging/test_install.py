@@ -37,12 +37,13 @@ def wheel(tmp_path_factory):
 
 
 def test_the_wheel_holds_the_package_and_nothing_else(wheel):
-    tracked = subprocess.check_output(["git", "ls-files"], cwd=ROOT / "server", text=True).split()
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    sources = subprocess.check_output(listing, cwd=ROOT / "server", text=True).split()
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
 
     assert "turnwire/py.typed" in names
-    assert names == set(tracked)
+    assert names == set(sources)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

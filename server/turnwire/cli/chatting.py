@@ -1,7 +1,10 @@
 """Runs turns for `turnwire chat`."""
 
 import asyncio
+import os
+import signal
 import sys
+from collections.abc import Coroutine
 from contextlib import closing, suppress
 
 from turnwire import v1
@@ -17,8 +20,8 @@ def ask(address: str, message: str, options: ChatOptions, as_json: bool) -> int:
     """Runs one turn, and gives the exit status."""
     is_new = not options["session_id"]
     with connect(address) as (runner, client):
-        status = runner.run(_run_turn(client, message, options, as_json))
-    if is_new and not as_json:
+        status = _finish(runner, _run_turn(client, message, options, as_json))
+    if is_new and options["session_id"] and not as_json:
         _hint(f"Continue with --session {options['session_id']}")
     return status
 
@@ -27,18 +30,19 @@ def converse(address: str, options: ChatOptions, as_json: bool) -> None:
     with suppress(ImportError):  # Some builds of Python have no line editing.
         import readline  # noqa: F401
 
+    is_new = not options["session_id"]
     with connect(address) as (runner, client):
         # A wrong address should show before anything is typed.
         runner.run(client.list_agents())
         _hint("Ctrl-C stops a turn, and Ctrl-D leaves.")
         while message := _next_message():
             try:
-                runner.run(_run_turn(client, message, options, as_json))
+                _finish(runner, _run_turn(client, message, options, as_json))
             except (TurnwireError, UnicodeEncodeError) as error:
                 print(explain(error, address), file=sys.stderr)
             else:
                 options["attachments"] = ()
-    if options["session_id"]:
+    if is_new and options["session_id"]:
         _hint(f"Continue with --session {options['session_id']}")
 
 
@@ -58,14 +62,39 @@ def _next_message() -> str | None:
     return message
 
 
+def _finish(runner: asyncio.Runner, turn: Coroutine[None, None, int]) -> int:
+    """Runs it to its end. Ctrl-C cancels it, and a second one exits."""
+    loop = runner.get_loop()
+    task = loop.create_task(turn)
+
+    def cancel(*_: object) -> None:
+        signal.signal(signal.SIGINT, _leave)
+        loop.call_soon_threadsafe(task.cancel)
+
+    before = signal.signal(signal.SIGINT, cancel)
+    try:
+        return loop.run_until_complete(task)
+    except asyncio.CancelledError:
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _leave(*_: object) -> None:
+    # An orderly exit would wait for the server once more.
+    os.write(sys.stderr.fileno(), b"\nLeft without waiting: the turn may still be running.\n")
+    os._exit(INTERRUPTED)
+
+
 async def _run_turn(client: Client, message: str, options: ChatOptions, as_json: bool) -> int:
     """Gives the exit status, and leaves the turn's session in `options`."""
     async with client.chat(message, **options) as turn:
         options["session_id"] = turn.session_id
+        view = _view(as_json)
 
         async def draw() -> int:
             status = 1
-            with closing(_view(as_json)) as view:
+            with closing(view):
                 async for event in turn:
                     view.show(event)
                     if event.kind == v1.STREAM_KIND_TURN_END and event.outcome.reason in ANSWERED:
@@ -77,6 +106,7 @@ async def _run_turn(client: Client, message: str, options: ChatOptions, as_json:
             return await asyncio.shield(drawing)
         except asyncio.CancelledError:
             # Ctrl-C. The turn's own closing events say how far it came.
+            view.note("Stopping the turn. Ctrl-C again leaves without waiting.")
             await turn.cancel()
             await drawing
             return INTERRUPTED

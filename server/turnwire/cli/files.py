@@ -28,4 +28,4 @@ def decode(data: bytes, source: str) -> str:
         raise SetupError(f"{source} is not UTF-8 text: see byte {error.start}") from None
     if "\0" in text:
         raise SetupError(f"{source} is not UTF-8 text: it holds a NUL byte")
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\n").rstrip()

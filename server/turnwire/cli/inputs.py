@@ -32,7 +32,7 @@ def piped_message() -> str:
 def schema(path: Path) -> str:
     text = read_text(path, "--output-schema", _READ_LIMIT)
     # An empty one would mean "no schema" to the server, which checks everything else.
-    if not text.strip():
+    if not text:
         raise SetupError(f"--output-schema: {path} is empty")
     return text
 

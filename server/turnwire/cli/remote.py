@@ -14,7 +14,6 @@ from turnwire.client import Client, TurnwireError
 
 @contextmanager
 def connect(address: str) -> Iterator[tuple[asyncio.Runner, Client]]:
-    """On Ctrl-C, the runner cancels what it runs. A second one raises KeyboardInterrupt."""
     with asyncio.Runner() as runner:
         client = Client(address)
         try:

@@ -1,6 +1,7 @@
 """The three ways to show a stream of events: drawn, as its answer alone, and as JSON."""
 
 import json
+import sys
 from collections import defaultdict
 from typing import Protocol
 
@@ -15,6 +16,9 @@ from turnwire.cli.text import printable, printable_json
 class View(Protocol):
     def show(self, event: v1.StreamEvent) -> None: ...
 
+    def note(self, text: str) -> None:
+        """Says something that is no part of the turn."""
+
     def close(self) -> None: ...
 
 
@@ -25,6 +29,9 @@ def print_json(message: Message) -> None:
 class JsonView:
     def show(self, event: v1.StreamEvent) -> None:
         print_json(event)
+
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr)
 
     def close(self) -> None:
         pass
@@ -72,6 +79,9 @@ class LiveView:
                 screen.discarded(event.model_call)
         screen.busy(self._running.values())
 
+    def note(self, text: str) -> None:
+        self._screen.note(text)
+
     def close(self) -> None:
         self._screen.end_block()
 
@@ -109,6 +119,9 @@ class AnswerView:
             if answer := printable_json(event.outcome.output_json) or printable(text):
                 print(answer.removesuffix("\n"), flush=True)
         self._rest.show(event)
+
+    def note(self, text: str) -> None:
+        self._rest.note(text)
 
     def close(self) -> None:
         self._rest.close()

@@ -72,6 +72,6 @@ def serve(
     text = None
     if instructions:
         text = read_text(instructions, "--instructions", checked.max_request_bytes)
-        if not text.strip():
+        if not text:
             raise SetupError(f"--instructions: {instructions} is empty")
     run_server(load_agents(app, model, text), listen, store, checked)
