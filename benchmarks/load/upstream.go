@@ -1,0 +1,101 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Each reply begins at another word, so that one turn's text does not pass for the next one's.
+var words = strings.Fields(`The parcel left our warehouse in Zürich on Monday and reaches the
+	sorting centre tonight. Most orders to your area take three days, so expect it before the
+	weekend — unless customs asks for "extra" papers. I can send updates as it moves.`)
+
+// A reply is what the provider answers to one turn, and when it wrote each token.
+type reply struct {
+	id       int64
+	interval time.Duration // between tokens; 0 is as fast as possible
+	written  []atomic.Int64
+	late     atomic.Int64 // the most that a write fell behind its schedule
+}
+
+func (r *reply) word(token int) int { return (int(r.id) + token) % len(words) }
+
+// message is what a client sends so that the provider, behind the server, picks this reply.
+func (r *reply) message() string { return fmt.Sprintf("Where is my order? reply-%d", r.id) }
+
+var replyID = regexp.MustCompile(`reply-(\d+)`)
+
+// Chunks carry every field that OpenAI's do, because parsing them is much of a server's work.
+const chunkHead = `data: {"id":"chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG",` +
+	`"object":"chat.completion.chunk","created":1767225600,"model":"mock-2026-01-01",` +
+	`"service_tier":"default","system_fingerprint":"fp_0123456789",`
+
+func chunk(delta, finishReason string) string {
+	return chunkHead + `"choices":[{"index":0,"delta":` + delta + `,"logprobs":null,` +
+		`"finish_reason":` + finishReason + `}],"usage":null,"obfuscation":"q7Zk2"}` + "\n\n"
+}
+
+var tokens, tokenChunks = func() (tokens, chunks []string) {
+	for _, word := range words {
+		tokens = append(tokens, " "+word)
+		chunks = append(chunks, chunk(`{"content":`+strconv.Quote(" "+word)+`}`, "null"))
+	}
+	return tokens, chunks
+}()
+
+// An upstream is a Chat Completions provider that streams the replies it was told to expect.
+type upstream struct {
+	lastID   atomic.Int64
+	expected sync.Map
+}
+
+func (u *upstream) expect(tokens int, interval time.Duration) *reply {
+	r := &reply{id: u.lastID.Add(1), interval: interval, written: make([]atomic.Int64, tokens)}
+	u.expected.Store(strconv.FormatInt(r.id, 10), r)
+	return r
+}
+
+func (u *upstream) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	body, err := io.ReadAll(request.Body)
+	id := replyID.FindSubmatch(body)
+	if err != nil || id == nil {
+		http.Error(w, "the request names no reply", http.StatusBadRequest)
+		return
+	}
+	r, found := u.expected.LoadAndDelete(string(id[1]))
+	if !found {
+		http.Error(w, "this reply is unknown or was already sent", http.StatusBadRequest)
+		return
+	}
+	r.(*reply).stream(w)
+}
+
+// stream writes each token on its own, as a provider does, even when unpaced.
+func (r *reply) stream(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	io.WriteString(w, chunk(`{"role":"assistant","content":"","refusal":null}`, "null"))
+	response, start := http.NewResponseController(w), now()
+	for token := range r.written {
+		if r.interval > 0 {
+			due := start + time.Duration(token)*r.interval
+			time.Sleep(due - now())
+			r.late.Store(max(r.late.Load(), int64(now()-due)))
+		}
+		r.written[token].Store(int64(now()))
+		io.WriteString(w, tokenChunks[r.word(token)])
+		if response.Flush() != nil {
+			return
+		}
+	}
+	io.WriteString(w, chunk(`{}`, `"stop"`))
+	fmt.Fprintf(w, `%s"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":%d,"total_tokens":%d}}`,
+		chunkHead, len(r.written), len(r.written)+9)
+	io.WriteString(w, "\n\ndata: [DONE]\n\n")
+}
