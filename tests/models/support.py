@@ -1,7 +1,9 @@
 """Calls an adapter directly, with no server around it."""
 
+from contextlib import suppress
 from itertools import pairwise
 
+import msgspec
 import pytest
 
 from tests.support.providers import (
@@ -59,11 +61,18 @@ class Collected:
     def messages(self):
         """The reply as history, with a result for each call."""
         calls = tuple(
-            ToolCall(f"call_{id(self):016x}{at:08x}", name, arguments or "{}", self.ids[at])
+            ToolCall(f"call_{id(self):016x}{at:08x}", name, _sendable(arguments), self.ids[at])
             for at, (name, arguments) in enumerate(self.calls)
         )
         results = [ToolResult(call.id, "done") for call in calls]
         return [AssistantMessage(self.said, calls, self.completion.state), *results]
+
+
+def _sendable(arguments):
+    with suppress(ValueError):
+        msgspec.json.decode(arguments, type=dict)
+        return arguments
+    return "{}"
 
 
 async def ask(model, *messages, reply=None, **fields):

@@ -154,7 +154,7 @@ class _Writer:
             signature = opaque()
             deltas.append({"type": "signature_delta", "signature": signature})
             whole = {"type": "thinking", "thinking": "".join(pieces), "signature": signature}
-            self.provider.issued.append(whole)
+            self.provider.issue(whole)
             self.provider.prefixes[signature] = _prefix(self.body, self.body["messages"])
         return self._block({"type": "thinking", "thinking": "", "signature": ""}, deltas)
 

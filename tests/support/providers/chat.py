@@ -165,7 +165,7 @@ class _Writer:
             chunks = [chunk(reasoning=p, reasoning_details=[{**entry, "text": p}]) for p in pieces]
             if signed:
                 entry["signature"] = opaque()
-                self.provider.issued.append({**entry, "text": "".join(pieces)})
+                self.provider.issue({**entry, "text": "".join(pieces)})
                 chunks.append(chunk(reasoning_details=[entry]))
             return chunks
         if self.preset == "mistral":
@@ -179,7 +179,7 @@ class _Writer:
             return [*thoughts, chunk(content="</thought>")]
         if self.preset in ("groq", "ollama"):
             return [chunk(reasoning=piece) for piece in pieces]
-        self.provider.issued.append("".join(pieces))
+        self.provider.issue("".join(pieces))
         return [chunk(reasoning_content=piece) for piece in pieces]
 
     def call(self, name, pieces):
@@ -187,7 +187,7 @@ class _Writer:
         call = {"id": self.provider.new_id("mockid"), "type": "function"}
         if self.preset == "gemini":
             if index == 0:
-                self.provider.issued.append(opaque())
+                self.provider.issue(opaque())
                 call["extra_content"] = {"google": {"thought_signature": self.provider.issued[-1]}}
             function = {"name": name, "arguments": "".join(pieces)}
             return [chunk(tool_calls=[{**call, "function": function}])]

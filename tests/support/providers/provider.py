@@ -60,7 +60,7 @@ def sse(*events):
         if isinstance(event, dict) and "type" in event:
             blocks.append(f"event: {event['type']}\n")
         blocks.append(f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n")
-    return "".join(blocks).encode()
+    return "".join(blocks).encode(errors="replace")
 
 
 def opaque():
@@ -146,6 +146,10 @@ class Provider:
 
     def new_id(self, prefix):
         return f"{prefix}{next(self._numbers):03}"
+
+    def issue(self, state):
+        # The trip through JSON joins an emoji that was written in two halves.
+        self.issued.append(json.loads(json.dumps(state)))
 
     def key_in(self, headers):
         return headers.get("Authorization", "").removeprefix("Bearer ")

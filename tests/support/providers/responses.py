@@ -106,7 +106,7 @@ class _Writer:
         if self.encrypts:
             added["encrypted_content"], done["encrypted_content"] = "partial", opaque()
         if self.encrypts and signed:
-            self.provider.issued.append(done)
+            self.provider.issue(done)
         return self._item(added, "reasoning_summary_text", pieces, done if signed else None)
 
     def call(self, name, pieces):

@@ -40,6 +40,9 @@ class Delta(Struct, gc=False):
 class Start(Struct, gc=False):
     model: str | None = None
     usage: Json | None = None
+    # A call made by code that the provider runs arrives whole, in these two.
+    content: list[Json] | None = None
+    stop_reason: str | None = None
 
 
 class Event(Struct, gc=False):
@@ -120,9 +123,11 @@ class MessageReader:
         if event.type == "content_block_start":
             self._start(event.index, event.content_block or {})
         elif event.type == "message_start" and isinstance(event.message, Start):
-            self._stop_reason = ""
+            self._stop_reason = event.message.stop_reason or ""
             self._served_model = event.message.model or ""
             self._count(event.message.usage)
+            for fields in event.message.content or ():
+                self._start(None, fields)
         elif event.type == "message_delta":
             self._count(event.usage)
             if event.delta and event.delta.stop_reason:
@@ -164,7 +169,8 @@ class MessageReader:
         """A later figure replaces an earlier one of the same stream."""
         if not usage:
             return
-        figures = {**usage, **(usage.get("output_tokens_details") or {})}
+        details = usage.get("output_tokens_details")
+        figures = {**usage, **details} if isinstance(details, dict) else usage
         self._tokens |= {name: n for name, n in figures.items() if isinstance(n, int)}
         tokens = self._earlier_tokens.copy()
         tokens.update(self._tokens)
@@ -180,9 +186,10 @@ class MessageReader:
 
 def _amend(fields: Json, delta: Delta) -> None:
     if delta.signature:
-        fields["signature"] = (fields.get("signature") or "") + delta.signature
+        fields["signature"] = f"{fields.get('signature') or ''}{delta.signature}"
     elif delta.citation:
-        fields["citations"] = fields.get("citations") or []
+        if not isinstance(fields.get("citations"), list):
+            fields["citations"] = []
         fields["citations"].append(delta.citation)
     elif delta.content:
         fields["content"] = delta.content

@@ -28,7 +28,6 @@ THOUGHTS = ("thinking", "redacted_thinking")
 MIN_BUDGET = 1024
 
 _BUDGETS: Mapping[Thinking, int] = {"low": 2048, "medium": 8192, "high": 24_576}
-_CACHE = {"type": "ephemeral"}
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -36,7 +35,8 @@ def request_body(
     request: ModelRequest, author: Author, extra_body: Mapping[str, Any]
 ) -> tuple[Json, "Transcript"]:
     traits = traits_of(author.model)
-    cache = extra_body.get("cache_control", _CACHE)
+    wanted = extra_body.get("cache_control", {})
+    cache = None if wanted is None else {"type": "ephemeral", **wanted}
     body: Json = {"model": author.model, "stream": True, "cache_control": cache}
     body["max_tokens"] = extra_body.get("max_tokens") or traits.max_tokens
     output_config: Json = {}

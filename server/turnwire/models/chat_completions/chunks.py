@@ -30,7 +30,8 @@ class Delta(Struct, gc=False):
 
 
 class Choice(Struct, gc=False):
-    index: int | None = None
+    """Its `index` is not read: one choice is asked for, and some gateways number its parts."""
+
     delta: Delta | None = None
     finish_reason: str | None = None
     error: Any = None
@@ -80,3 +81,6 @@ class Chunk(Struct, gc=False):
     usage: ChunkUsage | None = None
     x_groq: GroqExtras | None = None
     error: Any = None
+    # Mistral and vLLM put an error's fields at the top.
+    message: Any = None
+    code: Any = None

@@ -43,8 +43,6 @@ class ChunkReader:
         try:
             for chunk in events:
                 for choice in chunk.choices or ():
-                    if choice.index:
-                        continue
                     if delta := choice.delta:
                         if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
                             self._read_reasoning(delta)
@@ -64,7 +62,7 @@ class ChunkReader:
                     if choice.finish_reason:
                         self._read_finish(choice.finish_reason)
                         chunk.error = chunk.error or choice.error
-                if chunk.usage or chunk.x_groq or chunk.error:
+                if chunk.usage or chunk.x_groq or chunk.error or chunk.message:
                     self._read_usage_and_error(chunk)
         finally:
             self._output.flush()
@@ -119,6 +117,8 @@ class ChunkReader:
             self._output.reply.usage = usage.uniform()
         if error := chunk.error or (groq and groq.error):
             raise stream_failure(error)
+        if chunk.message and chunk.choices is None:
+            raise stream_failure({"message": chunk.message, "code": chunk.code})
 
 
 def _text_of(content: Any) -> str:

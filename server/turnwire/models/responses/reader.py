@@ -13,6 +13,8 @@ from turnwire.models.replay import Author
 from turnwire.models.wire.failures import stream_failure
 
 Json = dict[str, Any]
+# An item's type, and its `output_index` or, where a server such as llama.cpp sends none, its id.
+_Key = tuple[str, int | str | None]
 
 # The events that carry content, less their `.delta` or `.done`, and the sort of item they fill.
 _CONTENT = {
@@ -86,16 +88,16 @@ class ResponseReader:
         self.over = False
         self._output = output
         self._finish: Finish = "stop"
-        # By `output_index`, or by id where a server, such as llama.cpp, sends none.
-        self._items: dict[int | str | None, _Item] = {}
+        self._items: list[_Item] = []
+        self._latest: dict[_Key, _Item] = {}
 
     def read(self, events: Iterable[Event]) -> None:
         add = self._output.add
         try:
             for event in events:
                 if kind := _DELTAS.get(event.type):
-                    key = event.item_id if event.output_index is None else event.output_index
-                    item = self._items.get(key) or self._unannounced(key, kind)
+                    key = kind, event.item_id if event.output_index is None else event.output_index
+                    item = self._latest.get(key) or self._unannounced(key)
                     if item.target is not None and isinstance(piece := event.delta, str) and piece:
                         item.pieces.append(piece)
                         add(item.target, piece)
@@ -106,7 +108,7 @@ class ResponseReader:
 
     def completion(self, author: Author) -> Completion:
         self._output.settle()
-        items = list(self._items.values())
+        items = self._items
         if all(item.target == TEXT and not item.fields.get("phase") for item in items):
             return Completion(self._finish)
         kept = [(item, fields) for item in items if (fields := _to_send_back(item))]
@@ -121,16 +123,15 @@ class ResponseReader:
         return Completion(self._finish, author.state(loose))
 
     def _read_other(self, event: Event) -> None:
-        key = event.item_id if event.output_index is None else event.output_index
         if event.type.startswith("response.output_item.") and event.item:
-            key = (event.item.get("id") or event.item.get("call_id")) if key is None else key
-            item = self._items.get(key) or self._open(key, event.item)
+            item = self._item(event.output_index, event.item)
             if event.type == "response.output_item.done":
                 self._close(item, event.item)
         elif kind := _DONES.get(event.type):
             if event.refusal:
                 self._finish = "refused"
-            item = self._items.get(key) or self._unannounced(key, kind)
+            key = kind, event.item_id if event.output_index is None else event.output_index
+            item = self._latest.get(key) or self._unannounced(key)
             if len(item.pieces) == item.pieces_in_done_parts:
                 self._fill(item, event.text or event.refusal or event.arguments)
             item.pieces_in_done_parts = len(item.pieces)
@@ -139,30 +140,43 @@ class ResponseReader:
         elif event.type == "error" or (event.error and not event.type.startswith("response.")):
             raise stream_failure(event.error or {"code": event.code, "message": event.message})
 
-    def _open(self, key: int | str | None, fields: Json) -> _Item:
-        kind = fields.setdefault("type", "")
+    def _item(self, index: int | None, fields: Json) -> _Item:
+        own_id = fields.get("id") or fields.get("call_id")
+        key = str(fields.get("type")), str(own_id) if index is None else index
+        item = self._latest.get(key)
+        # Some gateways give every item the same index.
+        if item is None or (item.done and item.fields.get("id") != fields.get("id")):
+            return self._open(key, fields)
+        return item
+
+    def _open(self, key: _Key, fields: Json) -> _Item:
+        kind = fields["type"] = key[0]
         target = _TARGETS.get(kind)
         if kind == "function_call":
             name, call_id = fields.get("name") or "", fields.get("call_id") or ""
             target = self._output.open_call(str(name), str(call_id))
-        item = self._items[key] = _Item(fields, target)
+        item = self._latest[key] = _Item(fields, target)
+        self._items.append(item)
         return item
 
-    def _unannounced(self, key: int | str | None, kind: str) -> _Item:
-        if kind == "function_call":
+    def _unannounced(self, key: _Key) -> _Item:
+        if key[0] == "function_call":
             # With no name yet it cannot be opened. Its `output_item.done` has all of it.
             return _Item({}, None)
-        return self._open(key, {"type": kind})
+        return self._open(key, {})
 
     def _close(self, item: _Item, fields: Json) -> None:
         item.fields, item.done = {**item.fields, **fields}, True
-        parts = fields.get("summary") or fields.get("content")
-        if item.target not in _TARGETS.values() or not isinstance(parts, list):
-            parts = []
+        if item.target is None:
+            return
+        content = fields.get("summary") or fields.get("content")
+        parts = [p for p in content if isinstance(p, dict)] if isinstance(content, list) else []
         if any(part.get("refusal") for part in parts):
             self._finish = "refused"
+        elif fields.get("status") == "incomplete":
+            self._finish = "length"
         if not item.pieces:
-            text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+            text = "".join(str(part.get("text") or part.get("refusal") or "") for part in parts)
             self._fill(item, text or fields.get("arguments"))
 
     def _fill(self, item: _Item, whole: Any) -> None:
@@ -187,7 +201,7 @@ class ResponseReader:
             raise ModelError("overload", "cancelled its reply", retryable=True)
         if not self._items:
             for index, fields in enumerate(response.output or ()):
-                self._close(self._open(index, fields), fields)
+                self._close(self._item(index, fields), fields)
         if "incomplete" in (ending, response.status):
             filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
             self._finish = "refused" if filtered else "length"

@@ -13,8 +13,14 @@ def encode(value: Any) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        text = json.dumps(value, ensure_ascii=False, default=lambda raw: json.loads(bytes(raw)))
+        text = json.dumps(value, ensure_ascii=False, default=_as_builtin)
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def _as_builtin(value: Any) -> Any:
+    return (
+        json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else msgspec.to_builtins(value)
+    )
 
 
 def decode_leniently(data: bytes | str) -> Any:

@@ -34,8 +34,8 @@ def _goes_direct(url: URL, no_proxy: str) -> bool:
     try:
         address = ip_address(host)
     except ValueError:
-        domains = ("localhost", *(entry.lstrip("*.") for entry in entries))
-        return any(f".{host}".endswith((f".{name}", f".{name}:{url.port}")) for name in domains)
+        domains = (".localhost", *(f".{entry.lstrip('*.')}" for entry in entries))
+        return f".{host}".endswith(domains) or f".{host}:{url.port}".endswith(domains)
     for entry in entries:
         with suppress(ValueError):
             if address in ip_network(entry.strip("[]"), strict=False):

@@ -52,8 +52,11 @@ class EventParser(Generic[Event]):
         return ()
 
     def close(self) -> Iterable[Event]:
-        """Gives a last event that lacks its blank line."""
-        return self._parse(bytes(self._held))
+        """Gives a last event that lacks its blank line, unless it lacks more."""
+        try:
+            return list(self._parse(bytes(self._held)))
+        except ModelError:
+            return ()
 
     def _with_line_feeds(self, data: bytes) -> bytes:
         if self._after_cr:
@@ -88,7 +91,7 @@ class EventParser(Generic[Event]):
                 continue
             try:
                 yield msgspec.convert(decode_leniently(data), self._decoder.type, strict=False)
-            except msgspec.ValidationError as error:
+            except (msgspec.ValidationError, UnicodeEncodeError) as error:
                 # To skip it would be to lose a piece of the reply unnoticed.
                 message = "sent an event that is cut short or malformed"
                 raise ModelError("connection", message, retryable=True) from error
