@@ -2,6 +2,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from google.protobuf.json_format import ParseDict
 
 from tests.clients.harness import (
     drive,
@@ -102,6 +103,17 @@ async def test_scenario(name, language, scripted_server, stub):
         assert observe[key]() == expect[key]
     if "summaries" in expect:
         assert report["summaries"] == [expand(summary) for summary in expect["summaries"]]
+
+
+async def test_a_repeat_gives_the_rest_of_its_turn(language, scripted_server, stub):
+    request = {"message": message_for("every_kind"), "requestId": new_session()}
+    call = stub.Chat(ParseDict(request, v1.ChatRequest()))
+    events = [event async for frame in call for event in frame.events]
+    cursors = range(len(events) + 1)
+    jobs = [{"address": scripted_server, "request": request | {"afterSeq": k}} for k in cursors]
+    for seen, report in zip(cursors, await drive(language, jobs), strict=True):
+        assert report["events"] == events[seen:]
+        assert report["turn"].turn_id == events[0].turn_id
 
 
 def test_the_scenarios_cover_every_kind():

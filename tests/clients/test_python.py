@@ -61,8 +61,12 @@ async def test_a_new_process_picks_a_turn_up_by_its_request_id(client):
     async with client.chat(message, request_id=turn.request_id, after_seq=first.seq) as again:
         events = [first] + [event async for event in again]
     check_guarantees(events)
-    ended = await client.ask(message, request_id=turn.request_id, after_seq=events[-1].seq)
-    assert ended.turn_id == turn.turn_id
+
+    # Calls that end at once race with their own headers.
+    for seen in [len(events), len(events) - 1, 0] * 20:
+        async with client.chat(message, request_id=turn.request_id, after_seq=seen) as again:
+            assert again.turn_id == turn.turn_id
+            assert [event async for event in again] == events[seen:]
 
 
 async def test_a_cancel_that_fails_is_reported(scripted_server, client):

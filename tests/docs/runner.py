@@ -110,5 +110,6 @@ class PageRunner(contextlib.AsyncExitStack):
 
 async def _stop(process):
     if process.returncode is None:
-        os.killpg(process.pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         await process.communicate()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing
 from operator import attrgetter
 from types import TracebackType
 from typing import Any, Self
@@ -167,7 +168,7 @@ class TurnStream(EventStream):
 
     async def __aenter__(self) -> Self:
         # Only the headers name the turn, so the call must outlive a caller who leaves before them.
-        admission = asyncio.ensure_future(super().__aenter__())
+        admission = asyncio.create_task(self._admit())
         try:
             await asyncio.shield(admission)
         except asyncio.CancelledError as error:
@@ -198,6 +199,16 @@ class TurnStream(EventStream):
             if error is None:
                 raise TurnwireError(grpc.StatusCode.UNAVAILABLE, problem) from failure
             error.add_note(problem)
+
+    async def _admit(self) -> None:
+        await super().__aenter__()
+        if self._ended and not self.turn_id:
+            # grpc.aio can lose the headers of a call that ends with no message, as one does whose
+            # `after_seq` is its turn's end. A call with messages to read keeps them.
+            self._request.after_seq, self._ended = 1, False
+            async with aclosing(self._read_frames()) as frames:
+                await anext(frames)
+            self._ended = True
 
     def _open(self, stub: Any) -> Any:
         # Once the turn has a name, Watch spares sending the message and its attachments again.
