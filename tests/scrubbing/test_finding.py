@@ -37,6 +37,7 @@ FORMS = [
     "db:\n  password: §\n  port: 5432",
     "db:\n  password: |\n    §\n  port: 5432",
     "- name: DB_PASSWORD\n  value: §\n- name: DB_HOST\n  value: localhost",
+    "db:\n  password:\n    §\n  port: 5432",
     "level=info api_key=§ user=ann",
     "Server=db;User Id=sa;Password=§;Initial Catalog=shop",
     "AccountName=shop;AccountKey=§;EndpointSuffix=core.windows.net",
@@ -153,6 +154,10 @@ def test_a_private_key_is_hidden_and_each_line_remembered(label, newline):
     assert secrets.redact(f"it has {PEM_LINES[2]}") == f"it has {REDACTED}"
 
 
+def test_a_password_is_hidden_though_a_sentence_follows():
+    assert scrub("Password: swordfish for the admin") == (f"Password: {REDACTED} for the admin", [])
+
+
 def test_a_private_key_that_was_cut_off_is_hidden():
     assert scrub(pem()[:190])[0] == REDACTED
 
@@ -169,6 +174,9 @@ BASIC = base64.b64encode(f"ann:{PASSWORD}".encode()).decode()
         (f"Set-Cookie: sid={TOKEN}; Path=/; Domain=example.com", TOKEN),
         (repr({"SecretString": json.dumps({"user": "ann", "password": PASSWORD})}), PASSWORD),
         (f'token = log_in(password="{PASSWORD}")', PASSWORD),
+        ("Set-Cookie: session=plainletters; Domain=example.com", "plainletters"),
+        ("sent Bearer very-plain-words", "very-plain-words"),
+        ('{"password": "$wordfish"}', "$wordfish"),
         ("postgres://app:p%40ssw0rd@db", "p@ssw0rd"),
         (json.dumps({"credentials": {"user": "ann@example.com", "password": PASSWORD}}), PASSWORD),
         (json.dumps({"recovery_codes": ["1234-5678", "8765-4321"]}), "8765-4321"),
@@ -230,7 +238,7 @@ ORDINARY = [
     "def login(user: str, password: str, token: Optional[str] = None):",
     "password = getpass()\ntoken = self.token\napi_key = os.environ['KEY']",
     "connect(api_key=settings.api_key)\ntoken = Keyword.Type\ntoken = parts[2]",
-    "if password == other: pass",
+    "if password == other: pass\nif token:\n    continue",
     pem("CERTIFICATE"),
     pem("PUBLIC KEY"),
     "A key file starts with -----BEGIN " + "PRIVATE KEY----- and goes on.",

@@ -134,9 +134,10 @@ class NamedValues:
         if syntax.is_code(word, readily=secrecy is Secrecy.LIKELY and " =" in sign):
             return []
         if sign != "=" and values.is_plain_word(word) and syntax.MORE_WORDS.match(text, end):
-            if lead.rstrip(" \t")[-1:] in ("", "\n"):  # a passphrase, in YAML or an INI file
-                return self._undelimited(name, start, syntax.LINE, secrecy)
-            if secrecy is Secrecy.LIKELY or values.is_prose(text[start : end + 20]):
+            starts_line = lead.rstrip(" \t")[-1:] in ("", "\n")
+            if starts_line and (passphrase := self._undelimited(name, start, syntax.LINE, secrecy)):
+                return passphrase
+            if secrecy is Secrecy.LIKELY:
                 return []
             return _unremembered(self._undelimited(name, start, syntax.WORD, secrecy))
         spans = self._undelimited(name, start, syntax.WORD, secrecy)

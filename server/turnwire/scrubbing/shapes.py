@@ -25,7 +25,7 @@ def _not_a_word(value: str) -> bool:
     return not (
         values.is_ordinary(value)
         or values.is_location(value)
-        or all(map(values.is_plain_word, re.split("[-/]", value)))
+        or all(map(values.is_plain_word, re.split("[-/]", value, maxsplit=1)))
     )
 
 
@@ -80,8 +80,8 @@ class Shape:
         return Span(start, end, values.credentials_in(value)), end
 
 
-def _prefixed(prefixes: str, body: str) -> Shape:
-    return Shape(prefixes, f"(?:{prefixes.replace('.', '[.]')}){body}")
+def _prefixed(prefixes: str, body: str, accept: Callable[[str], bool] = _not_a_slug) -> Shape:
+    return Shape(prefixes, f"(?:{prefixes.replace('.', '[.]')}){body}", accept)
 
 
 _ALNUM = "[A-Za-z0-9]"
@@ -91,7 +91,7 @@ _QUOTES = r"\"'`"
 
 _MODEL_PROVIDERS = (
     # OpenAI, Anthropic, OpenRouter, DeepSeek, Moonshot, Alibaba, LiteLLM, Langfuse; Cerebras
-    _prefixed("sk-|csk-", _URL_SAFE + "{16,}"),
+    _prefixed("sk-|csk-", _URL_SAFE + "{12,}"),
     _prefixed("gsk_|xai-|pplx-|hf_|r8_|fw_|api_org_", _ALNUM + "{20,}"),
     # NVIDIA, Together, Pinecone, Tavily, LangSmith, Jina, Weights & Biases
     _prefixed("nvapi-|tgp_v1_|pcsk_|tvly-|lsv2_|jina_|wandb_v1_", _URL_SAFE + "{24,}"),
@@ -125,8 +125,8 @@ _SERVICES = (
     _prefixed("ghp_|gho_|ghu_|ghs_|ghr_|npm_", _ALNUM + "{20,}"),
     _prefixed("github_pat_|dckr_pat_|dckr_oat_|pypi-AgE|figd_|xkeysib-", _URL_SAFE + "{20,}"),
     _prefixed("glpat-|gldt-|glrt-|glptt-|gloas-|glcbt-", r"[\w-]{20,}(?:\.\w\w\.\w{9})?"),
-    _prefixed("xoxb-|xoxp-|xoxa-|xoxr-|xoxs-|xoxc-|xoxe-|xapp-", _URL_SAFE + "{10,}"),
-    _prefixed("sk_live_|sk_test_|rk_live_|rk_test_", _ALNUM + "{10,}"),
+    _prefixed("xoxb-|xoxp-|xoxa-|xoxr-|xoxs-|xoxc-|xoxe-|xapp-", r"\d[\w-]{9,}", bool),
+    _prefixed("sk_live_|sk_test_|rk_live_|rk_test_", _ALNUM + "{10,}", bool),
     _prefixed("sk_|rubygems_|shpat_|shpss_|shpca_|shppa_|sntryu_|pul-", "[a-f0-9]{32,}"),
     _prefixed("whsec_|glc_|sntrys_|ops_eyJ", r"[\w+/]{24,}=*"),
     _prefixed("ntn_|secret_|lin_api_|phx_", _ALNUM + "{40,}"),

@@ -43,7 +43,9 @@ _OPENING_QUOTE = re.compile(r"""(?:[bruf]|Secret\w{0,5}\()?(\\{0,7})("{3}|'{3}|[
 NUMBER = re.compile(r"-?\d[\d.eE+-]*+(?=\s*+(?:[,}\]]|$))")
 OPENING_BRACKET = re.compile(r"""[\[{]\s*+(?:\\*+["']|[\]}])|\[\s*+(?:[\[{]|\d++[,\]])""")
 NESTED_PART = re.compile(rf"(?P<string>{_STRING})(?P<key>\s*+:)?|(?P<open>[\[{{])|[\]}}]|\\.")
-BLOCK_HEADER = re.compile(r"[|>][+-]?\r?\n( ++)")
+BLOCK_HEADER = re.compile(
+    r"(?:[|>][+-]?|(?=\s++(?=[A-Za-z]*+\d)[\w+/-]{8,}+=*+(?:[\r\n]|$)))\r?\n( ++)"
+)
 
 # Values without.
 LINE = re.compile(r"(?:[^\s\\]|\\(?![nr])|[ \t]++(?![#\s]|$))*+")

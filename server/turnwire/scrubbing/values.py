@@ -14,7 +14,8 @@ _STAND_IN = re.compile(
     r"""\[?REDACTED\]? | \[(?:FILTERED|HIDDEN|MASKED)\] | [*•.…\s-]* | <[A-Za-z _-]{1,60}>
     | \$?\{\{[^{}]{1,80}\}\} | \$\{[^{}]{1,80}\} | \{[a-z_.!]{0,40}\}
     | \$\([^()]{1,80}\)
-    | (?-i:\$[A-Z_]{1,60} | \$[a-z_]{1,20} | %[A-Z_]{2,60}%) | %(?:\(\w{1,40}\))?s
+    | (?-i:\$[A-Z_]{1,60} | \$[a-z_]{0,20}(?:pass|password|pwd|secret|token|key)
+        | %[A-Z_]{2,60}%) | %(?:\(\w{1,40}\))?s
     | null | none | nil | undefined | true | false""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -55,7 +56,8 @@ _LOCATION = re.compile(r"(?:https?://|[~.]{0,2}/(?:[a-z.]+|Users)/|[A-Z]:\\|arn:
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|api-?key|key|negotiate|ntlm) +(\S+)", re.I)
 _BREAK = re.compile(r"\s++|\\{1,4}[nr]")
-_PARAMETER = re.compile(r'(?:^|[;,] ?)[\w.-]+="?([^\s;,"]+)')
+_PARAMETER = re.compile(r'(?:^|[;,] ?)([\w.-]+)="?([^\s;,"]+)')
+_SESSION_COOKIE = re.compile("session|sid$|auth$", re.IGNORECASE)
 
 
 def is_stand_in(value: str) -> bool:
@@ -68,7 +70,7 @@ def is_prose(value: str) -> bool:
     if len(value) > 300:
         return False
     words = [word.strip(".,!;:()") for word in value.lower().split()]
-    if len(words) > 1 and _GRAMMAR.intersection(words):
+    if _GRAMMAR.intersection(words):
         return True
     return bool(words) and words[0] in _STATUS_WORDS and all(map(is_plain_word, words[1:]))
 
@@ -131,8 +133,10 @@ def credentials_in(value: str) -> tuple[str, ...]:
     value = value.strip()
     core = without_scheme(value)
     found = [core, unquote(core), basic_password(core)]
-    parts = _PARAMETER.findall(core) + (lines if len(lines := _BREAK.split(core)) > 1 else [])
-    found += filter(looks_generated, parts)
+    found += filter(looks_generated, _BREAK.split(core))
+    for name, part in _PARAMETER.findall(core):
+        if looks_generated(part) or _SESSION_COOKIE.search(name):
+            found.append(part)
     return tuple(
         credential[:MAX_REMEMBERED]
         for credential in dict.fromkeys(found)
