@@ -1,5 +1,6 @@
 """What is measured. A row puts one kind of load on a server, and gives one or more figures."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -92,7 +93,9 @@ def capacity(subject: Subject) -> Figures:
     held, too_many, generator_bound = 0, 0, False
     while streams not in (held, too_many):
         result = subject.generator.attempt(subject.server, subject.paced(streams))
-        if _holds(result):
+        shortfall = _shortfall(result)
+        progress(f"{streams} ({shortfall or 'held'}), ")
+        if not shortfall:
             held = streams
         else:
             too_many = streams
@@ -109,13 +112,21 @@ def capacity(subject: Subject) -> Figures:
     return {MOST_STREAMS: held}
 
 
-def _holds(result: Result) -> bool:
-    return (
-        not result.failures
-        and 0 < result.lag_p99 < MAX_LAG
-        and result.first_token_p99 < MAX_FIRST_TOKEN
-        and result.provider_late < MAX_PROVIDER_LATE
-    )
+def _shortfall(result: Result) -> str | None:
+    if result.failures or not result.tokens:
+        return f"{result.failures} turns failed" if result.failures else "no text"
+    for what, seconds, limit in [
+        ("lag", result.lag_p99, MAX_LAG),
+        ("first token", result.first_token_p99, MAX_FIRST_TOKEN),
+        ("provider late", result.provider_late, MAX_PROVIDER_LATE),
+    ]:
+        if seconds >= limit:
+            return f"{what} {seconds * 1e3:.0f} ms"
+    return None
+
+
+def progress(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)
 
 
 # In the order in which they run: memory needs a fresh server, and capacity overloads it.

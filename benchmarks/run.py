@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.generator import generating
 from benchmarks.report import Samples, rounded, table
-from benchmarks.rows import ROWS, Subject
+from benchmarks.rows import ROWS, Subject, progress
 from benchmarks.servers import BUILD, PEERS, TURNWIRE, BenchmarkError, Contender, install, running
 
 
@@ -52,12 +52,9 @@ def measure(subjects: dict[Contender, Subject], rows: list[str], repeats: int) -
                 subject.warm_up()
             for row in rows:
                 for contender in reversed(subjects) if repeat % 2 else subjects:
-                    print(
-                        f"{repeat + 1}/{repeats} {row}, {contender.name}:", file=sys.stderr, end=" "
-                    )
-                    sys.stderr.flush()
+                    progress(f"{repeat + 1}/{repeats} {row}, {contender.name}: ")
                     figures = ROWS[row](subjects[contender])
-                    print(*map(rounded, figures.values()), sep=", ", file=sys.stderr)
+                    progress(", ".join(map(rounded, figures.values())) + "\n")
                     for figure, value in figures.items():
                         samples[figure][contender.name].append(value)
     return samples
