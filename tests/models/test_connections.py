@@ -54,6 +54,15 @@ async def test_a_reply_ends_at_its_last_event_and_its_connection_is_still_reused
     assert not provider.hung_up.is_set()
 
 
+async def test_a_kept_connection_that_was_closed_is_replaced_once():
+    async with ChatProvider("one", Drop(), "two", Drop(), Drop(), Drop()) as provider:
+        model = provider.model()
+        assert [(await ask(model)).said for _ in range(2)] == ["one", "two"]
+        assert (await failure_of(ask(model))).retryable
+        assert (await failure_of(ask(model))).retryable
+    assert len(provider.requests) == 6
+
+
 async def test_calls_do_not_queue_for_a_connection():
     all_arrived = asyncio.Event()
     async with ChatProvider(respond=lambda _: [Wait(all_arrived), "ok"]) as provider:

@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 from tests.models.support import HELLO, ask, each_format, each_preset, provider_for
 from tests.support.providers import ChatProvider, Raw, sse
 from tests.support.providers.chat import chunk
-from turnwire.models.base import ToolSpec, UnsupportedError
+from turnwire.models.base import ModelRequest, ToolSpec, UnsupportedError
+from turnwire.models.chat_completions.request import request_body
 from turnwire.models.messages import (
     AssistantMessage,
     Attachment,
@@ -19,6 +20,8 @@ from turnwire.models.messages import (
     ToolResult,
     UserMessage,
 )
+from turnwire.models.presets import PRESETS
+from turnwire.models.replay import Author
 from turnwire.testing import Call, Stop, Think, Wait
 
 ADD = ToolSpec("add", "Adds.", {"type": "object", "properties": {"a": {"type": "integer"}}})
@@ -178,16 +181,20 @@ class Forest(BaseModel):
     trees: list[Tree]
 
 
-def how_asked(body):
-    if form := body.get("output_config", {}).get("format"):
-        return "strict", form["schema"]
-    form = body.get("text", {}).get("format") or body.get("response_format", {}).get("json_schema")
-    if form:
-        return "strict" if form["strict"] else "loose", form["schema"]
+def enforcement(body):
+    if "format" in body.get("output_config", {}):
+        return "strict"
+    chat_format = body.get("response_format", {})
+    if form := body.get("text", {}).get("format") or chat_format.get("json_schema"):
+        return "strict" if form["strict"] else "loose"
+    return chat_format.get("type", "prompt")
+
+
+def schema_in_prompt(body):
     system = body.get("system", [{}])[0].get("text")
     instructions = system or body.get("instructions") or body["messages"][0]["content"]
     assert instructions.startswith("Be brief.")
-    return "prompt", json.loads(instructions.rpartition("\n")[2])
+    return json.loads(instructions.rpartition("\n")[2])
 
 
 @each_format
@@ -207,20 +214,30 @@ async def test_a_schema_is_enforced_where_it_can_be(
     schema = TypeAdapter(output_type).json_schema()
     async with provider_type("{}") as provider:
         await ask(provider.model(), output_schema=schema, instructions="Be brief.")
-    how, sent = how_asked(provider.requests[0])
-    assert how == (at_anthropic if provider.preset == "anthropic" else at_openai)
-    assert schema == TypeAdapter(output_type).json_schema()
-    assert how == "strict" or sent == schema
-    if output_type is Home:
-        assert '"maximum":9' in sent["$defs"]["Cat"]["properties"]["lives"]["description"]
+    (body,) = provider.requests
+    assert enforcement(body) == (at_anthropic if provider.preset == "anthropic" else at_openai)
+    assert schema_in_prompt(body) == schema == TypeAdapter(output_type).json_schema()
 
 
 @each_preset
-@pytest.mark.parametrize("tools", [[], [ADD]], ids=["alone", "with tools"])
-async def test_every_provider_is_told_the_schema(preset, tools):
-    async with provider_for(preset, "{}") as provider:
-        model = provider.model()
-        await ask(
-            model, output_schema=Cat.model_json_schema(), instructions="Be brief.", tools=tools
-        )
-    assert how_asked(provider.requests[0])[1]["required"] == ["kind", "lives"]
+async def test_every_provider_is_told_the_schema_and_can_still_call_tools(preset):
+    fields = {"output_schema": Cat.model_json_schema(), "instructions": "Be brief."}
+    async with provider_for(preset, "{}", "{}") as provider:
+        await ask(provider.model(), **fields)
+        await ask(provider.model(), **fields, tools=[ADD])
+    alone, with_tools = provider.requests
+    assert schema_in_prompt(alone) == schema_in_prompt(with_tools) == Cat.model_json_schema()
+    assert enforcement(alone) == ("json_object" if preset in ("deepseek", "groq") else "strict")
+    assert enforcement(with_tools) == ("strict" if preset in ("anthropic", "openai") else "prompt")
+
+
+@pytest.mark.parametrize(
+    "preset", ["openai-chat", "openrouter", "deepseek", "xai", "groq", "mistral", "gemini"]
+)
+def test_a_vendor_takes_the_format_that_its_preset_sends_beside_tools(preset):
+    request = ModelRequest(
+        messages=[HELLO], tools=[ADD], output_schema=Cat.model_json_schema(), instructions="JSON"
+    )
+    body = request_body(request, Author("vendor", "model"), PRESETS[preset])
+    ChatProvider(preset=preset).check(body, {})
+    assert ("response_format" in body) == (preset not in ("groq", "mistral", "gemini"))

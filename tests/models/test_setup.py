@@ -9,6 +9,8 @@ from tests.models.support import ask, each_format, each_preset, failure_of, prov
 from tests.support.providers import KEY, ChatProvider
 from turnwire import SetupError
 from turnwire.models import AnthropicModel, ChatCompletionsModel
+from turnwire.models.base import ModelRequest, UnsupportedError
+from turnwire.models.messages import Attachment, UserMessage
 from turnwire.models.presets import PRESETS
 from turnwire.models.specs import keys_in_environment, resolve_model
 
@@ -64,6 +66,16 @@ async def test_a_base_url_means_what_it_does_in_the_vendors_sdk(preset, base, pa
 def test_a_spec_that_cannot_work_names_the_cause(spec, cause):
     with pytest.raises(SetupError, match=cause):
         resolve_model(spec)
+
+
+def test_a_vendors_own_address_brings_its_dialect_and_needs_a_key(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", PRESETS["deepseek"].base_url)
+    with pytest.raises(SetupError, match="set OPENAI_API_KEY"):
+        resolve_model("openai-chat:x")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    picture = UserMessage("", (Attachment("image/png", data=b"png"),))
+    with pytest.raises(UnsupportedError, match="takes no images"):
+        resolve_model("openai-chat:x").check(ModelRequest(messages=[picture]))
 
 
 def test_no_key_is_needed_at_the_users_own_address(monkeypatch):

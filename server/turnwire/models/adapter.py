@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
 from yarl import URL
 
 from turnwire.errors import SetupError
@@ -19,6 +20,7 @@ from turnwire.models.base import (
 from turnwire.models.messages import UserMessage
 from turnwire.models.presets import PRESETS, Preset
 from turnwire.models.replay import Author, is_pdf
+from turnwire.models.schemas import with_schema
 from turnwire.models.wire.codec import encode
 from turnwire.models.wire.endpoint import Endpoint
 from turnwire.models.wire.failures import presentable
@@ -66,7 +68,8 @@ class HttpModel(Model):
         # A vendor speaks its own dialect, whichever preset led to it.
         vendors = (row for row in family.values() if row.needs_key)
         vendor = next((row for row in vendors if URL(row.base_url).host == url.host), None)
-        self._preset = vendor or preset
+        # Any other server may be one whose models cannot call tools under a response format.
+        self._preset = vendor or replace(preset, format_with_tools=False)
         self._author = Author(f"{url.host_port_subcomponent}{url.path}{self.path}", name)
         self._extra_body = dict(extra_body or {})
         self._endpoint = Endpoint(
@@ -101,6 +104,8 @@ class HttpModel(Model):
 
     async def stream(self, request: ModelRequest, reply: Reply) -> Completion:
         self.check(request)
+        if (schema := request.output_schema) is not None:
+            request = replace(request, instructions=with_schema(request.instructions, schema))
         try:
             return await self._call(request, reply)
         except ModelError as error:

@@ -11,9 +11,8 @@ from turnwire.models.wire.codec import encode
 
 Schema = Mapping[str, Any]
 
-_KEPT = {"type", "enum", "const", "required", "title", "description", "$ref"}
+_KEPT = {"type", "enum", "const", "required", "description", "$ref"}
 _NAMED_SCHEMAS = {"properties", "$defs", "definitions"}
-_LEFT_OUT = {"$schema", "$id", "$comment", "additionalProperties", "discriminator"}
 _STRUCTURAL = {"allOf", "not", "if", "patternProperties", "prefixItems", "dependentSchemas"}
 
 
@@ -22,7 +21,7 @@ class _InexpressibleError(Exception):
 
 
 def with_schema(instructions: str, schema: Schema) -> str:
-    """The instructions for a provider that cannot be given the schema any other way."""
+    """Many servers ignore a response format, or enforce it without showing it to the model."""
     demand = (
         "Give your final answer as JSON that matches this JSON Schema, "
         f"with no other text and no code fence:\n{encode(schema).decode()}"
@@ -39,7 +38,7 @@ def openai_format(schema: Schema) -> dict[str, Any] | None:
 
 
 def closed_schema(schema: Schema, *, optional_properties: bool, recursion: bool) -> Schema | None:
-    """The schema with every object closed, and its bounds and patterns moved into descriptions.
+    """The schema with every object closed, and without the keywords that only bound a value.
 
     None if that would rule out answers that it means to allow, as for a map with free keys.
     """
@@ -54,7 +53,6 @@ def closed_schema(schema: Schema, *, optional_properties: bool, recursion: bool)
         elif not node.keys() & {"type", "anyOf", "oneOf"}:
             raise _InexpressibleError
         closed: dict[str, Any] = {}
-        notes: dict[str, Any] = {}
         for key, value in node.items():
             if key in _KEPT:
                 closed[key] = value
@@ -64,12 +62,6 @@ def closed_schema(schema: Schema, *, optional_properties: bool, recursion: bool)
                 closed["anyOf"] = [close(child) for child in value]
             elif key == "items":
                 closed[key] = close(value)
-            elif key not in _LEFT_OUT:
-                notes[key] = value
-        if notes:
-            closed["description"] = (
-                f"{node.get('description', '')} {encode(notes).decode()}".strip()
-            )
         types = node.get("type", ())
         if "array" in types and "items" not in node:
             raise _InexpressibleError

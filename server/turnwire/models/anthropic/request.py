@@ -19,7 +19,7 @@ from turnwire.models.messages import (
     UserMessage,
 )
 from turnwire.models.replay import Author, CallIds, is_pdf, portable_name
-from turnwire.models.schemas import closed_schema, with_schema
+from turnwire.models.schemas import closed_schema
 from turnwire.models.wire.codec import encode
 
 Json = dict[str, Any]
@@ -40,13 +40,11 @@ def request_body(
     body: Json = {"model": author.model, "stream": True, "cache_control": cache}
     body["max_tokens"] = extra_body.get("max_tokens") or traits.max_tokens
     output_config: Json = {}
-    instructions = request.instructions
-    if (schema := request.output_schema) is not None:
-        native = closed_schema(schema, optional_properties=True, recursion=False)
-        if native and traits.output_format:
+    if request.output_schema and traits.output_format:
+        native = closed_schema(request.output_schema, optional_properties=True, recursion=False)
+        if native:
             output_config["format"] = {"type": "json_schema", "schema": native}
-        else:
-            instructions = with_schema(instructions, schema)
+    instructions = request.instructions
     if instructions.strip():
         # A second cache mark here lets every session share the tools and the instructions.
         mark = {"cache_control": cache} if cache else {}

@@ -7,7 +7,7 @@ from turnwire.models.base import ModelRequest
 from turnwire.models.messages import AssistantMessage, Attachment, ToolResult, UserMessage
 from turnwire.models.presets import Preset
 from turnwire.models.replay import Author, CallIds, as_url, is_pdf, pdf_name, portable_name
-from turnwire.models.schemas import openai_format, with_schema
+from turnwire.models.schemas import openai_format
 
 Json = dict[str, Any]
 
@@ -33,22 +33,17 @@ def request_body(request: ModelRequest, author: Author, preset: Preset) -> Json:
             }
             for tool in request.tools
         ]
-    instructions = request.instructions
-    if (schema := request.output_schema) is not None:
-        native = openai_format(schema) if preset.format_with_tools or not request.tools else None
-        if native and preset.response_format == "json_schema":
-            body["response_format"] = {"type": "json_schema", "json_schema": native}
-        else:
-            instructions = with_schema(instructions, schema)
-            if native:
-                body["response_format"] = {"type": "json_object"}
-    body["messages"] = _messages(instructions, request, author, preset)
+    may_constrain = preset.format_with_tools or not request.tools
+    if may_constrain and request.output_schema and (native := openai_format(request.output_schema)):
+        body["response_format"] = {"type": preset.response_format}
+        if preset.response_format == "json_schema":
+            body["response_format"]["json_schema"] = native
+    body["messages"] = _messages(request, author, preset)
     return body
 
 
-def _messages(
-    instructions: str, request: ModelRequest, author: Author, preset: Preset
-) -> list[Json]:
+def _messages(request: ModelRequest, author: Author, preset: Preset) -> list[Json]:
+    instructions = request.instructions
     messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
     ids = CallIds()
     for message in request.messages:

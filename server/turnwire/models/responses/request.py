@@ -7,7 +7,7 @@ from turnwire.models.base import ModelRequest
 from turnwire.models.messages import AssistantMessage, Attachment, ToolCall, ToolResult, UserMessage
 from turnwire.models.presets import Preset
 from turnwire.models.replay import Author, CallIds, as_url, is_pdf, pdf_name, portable_name
-from turnwire.models.schemas import openai_format, with_schema
+from turnwire.models.schemas import openai_format
 
 Json = dict[str, Any]
 
@@ -35,14 +35,10 @@ def request_body(request: ModelRequest, author: Author, preset: Preset) -> Json:
             }
             for tool in request.tools
         ]
-    instructions = request.instructions
-    if (schema := request.output_schema) is not None:
-        if native := openai_format(schema):
-            body["text"] = {"format": {"type": "json_schema", **native}}
-        else:
-            instructions = with_schema(instructions, schema)
-    if instructions:
-        body["instructions"] = instructions
+    if request.output_schema and (native := openai_format(request.output_schema)):
+        body["text"] = {"format": {"type": "json_schema", **native}}
+    if request.instructions:
+        body["instructions"] = request.instructions
     body["input"] = items = []
     ids = CallIds()
     for message in request.messages:

@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Protocol
 
 import aiohttp
@@ -24,6 +25,7 @@ IDLE_CONNECTION_SECONDS = 60.0
 LINGER_SECONDS = 2.0
 
 _NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+_DISCONNECTS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|^sig", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -49,6 +51,7 @@ class Endpoint:
         self._url = url
         self._proxy = proxy_for(url)
         self._session: aiohttp.ClientSession | None = None
+        self._has_pooled = False
         self._headers = CIMultiDict(
             {
                 "Content-Type": "application/json",
@@ -99,10 +102,7 @@ class Endpoint:
     async def _exchange(
         self, body: bytes, reader: Reader[Event], reply: Reply, silence: "_Silence"
     ) -> None:
-        # The headers are not the session's, because aiohttp would show those to a proxy.
-        response = await (self._session or self._open_session()).post(
-            self._url, data=body, headers=self._headers, proxy=self._proxy, allow_redirects=False
-        )
+        response = await self._post(body)
         try:
             if response.status != 200:
                 raise http_failure(response.status, response.headers, await _error_body(response))
@@ -113,6 +113,30 @@ class Endpoint:
         # aiohttp pools the connection by itself when the body ends, which may be a moment away.
         if not response.content.is_eof():
             asyncio.get_running_loop().call_later(LINGER_SECONDS, response.close)
+
+    async def _post(self, body: bytes) -> aiohttp.ClientResponse:
+        session = self._session or self._open_session()
+        # The headers are not the session's, because aiohttp would show those to a proxy.
+        post = partial(
+            session.post,
+            self._url,
+            data=body,
+            headers=self._headers,
+            proxy=self._proxy,
+            allow_redirects=False,
+        )
+        may_be_stale = self._has_pooled
+        try:
+            response = await post()
+        except _DISCONNECTS as error:
+            self._has_pooled = False
+            if not may_be_stale or isinstance(error, aiohttp.ClientConnectorError):
+                raise
+            # The server closed a kept connection as it was being reused, as llama.cpp does right
+            # after a reply. That is no failure of the model, so it costs no retry and no wait.
+            response = await post()
+        self._has_pooled = True
+        return response
 
     def _open_session(self) -> aiohttp.ClientSession:
         self._session = aiohttp.ClientSession(
