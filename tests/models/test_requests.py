@@ -181,6 +181,10 @@ class Forest(BaseModel):
     trees: list[Tree]
 
 
+class Either(BaseModel, json_schema_extra={"anyOf": [Optional.model_json_schema()]}):
+    name: str
+
+
 def enforcement(body):
     if "format" in body.get("output_config", {}):
         return "strict"
@@ -204,6 +208,7 @@ def schema_in_prompt(body):
         (Home, "strict", "strict"),
         (Optional, "loose", "strict"),
         (Counts, "loose", "prompt"),
+        (Either, "loose", "prompt"),
         (Forest, "strict", "prompt"),
         (list[int], "prompt", "strict"),
     ],

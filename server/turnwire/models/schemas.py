@@ -67,7 +67,7 @@ def closed_schema(schema: Schema, *, optional_properties: bool, recursion: bool)
             raise _InexpressibleError
         if "object" in types:
             names, required = set(node.get("properties", ())), set(node.get("required", ()))
-            if node.get("additionalProperties", not names) is not False:
+            if "anyOf" in closed or node.get("additionalProperties", not names) is not False:
                 raise _InexpressibleError
             if not (required <= names if optional_properties else required == names):
                 raise _InexpressibleError
