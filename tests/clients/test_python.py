@@ -69,6 +69,38 @@ async def test_a_new_process_picks_a_turn_up_by_its_request_id(client):
             assert [event async for event in again] == events[seen:]
 
 
+@pytest.mark.parametrize("moment", ["turnwire-turn-id", "held-until-cancelled"])
+async def test_a_caller_that_is_cancelled_at_every_await_still_cancels(
+    moment, scripted_server, client
+):
+    """Starlette does this to a handler whose browser has gone."""
+    session_id = new_session()
+
+    async def handle(address):
+        async with Client(address) as own:
+            await own.ask(message_for("held"), session_id=session_id)
+
+    async with Proxy(scripted_server, [Fault("delay", moment)]) as proxy:
+        handler = asyncio.create_task(handle(proxy.address))
+        await proxy.has_struck.wait()
+        while handler.cancel():
+            await asyncio.sleep(0)
+        [turn] = [turn async for turn in client.list_turns(session_id)]
+        async with asyncio.timeout(20), client.watch(session_id, turn_id=turn.turn_id) as watch:
+            events = [event async for event in watch]
+    check_guarantees(events)
+    assert events[-1].outcome.reason == v1.TURN_END_REASON_CANCELLED
+
+
+async def test_leaving_while_another_task_reads_cancels(client):
+    async with client.chat(message_for("held")) as turn:
+        reader = asyncio.create_task(turn.result())
+        await asyncio.sleep(0)
+    await asyncio.gather(reader, return_exceptions=True)
+    ended = await client.get_turn(turn.session_id, turn.turn_id)
+    assert ended.outcome.reason == v1.TURN_END_REASON_CANCELLED
+
+
 async def test_a_cancel_that_fails_is_reported(scripted_server, client):
     faults = [Fault("cut", "held-until-cancelled"), *[Fault("cut", 0)] * 100]
     async with (

@@ -4,7 +4,7 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -58,6 +58,7 @@ class Connection:
         self._credentials = grpc.ssl_channel_credentials() if tls is True else tls or None
         self._channel: _Channel | None = None
         self._closed = False
+        self._cleanups: set[asyncio.Task[None]] = set()
         self.address = address
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self.reconnect_timeout = reconnect_timeout
@@ -102,7 +103,18 @@ class Connection:
                 self.has_answered = True
                 return reply
 
+    async def see_through(self, cleanup: Coroutine[None, None, None]) -> None:
+        """Finishes `cleanup` even for a task that is cancelled at every await, as anyio's are."""
+        task = asyncio.create_task(cleanup)
+        self._cleanups.add(task)
+        task.add_done_callback(self._cleanups.discard)
+        await asyncio.shield(task)
+
     async def close(self) -> None:
+        await self.see_through(self._close_after(list(self._cleanups)))
+
+    async def _close_after(self, cleanups: list[asyncio.Task[None]]) -> None:
+        await asyncio.gather(*cleanups, return_exceptions=True)
         self._closed = True
         if self._channel:
             await self._channel.grpc.close()

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from operator import attrgetter
 from types import TracebackType
 from typing import Any, Self
@@ -53,8 +53,13 @@ class EventStream:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        await self._connection.see_through(self._leave(error))
+
+    async def _leave(self, error: BaseException | None) -> None:
         self._entered = False
-        await self._frames.aclose()
+        # This is refused while another task is reading. That task fails at its next frame.
+        with suppress(RuntimeError):
+            await self._frames.aclose()
 
     async def __aiter__(self) -> AsyncIterator[v1.StreamEvent]:
         while True:
@@ -174,20 +179,18 @@ class TurnStream(EventStream):
         except asyncio.CancelledError as error:
             # From here on, a repeat of the request can find its turn but not start one.
             self._request.after_seq = self._request.after_seq or 1
-            await asyncio.wait([admission], timeout=0 if self._detach else _CANCEL_TIMEOUT)
-            admission.cancel()
-            await asyncio.gather(admission, return_exceptions=True)
-            await self.__aexit__(type(error), error, None)
+            await self._connection.see_through(self._abandon(admission, error))
             raise
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        await super().__aexit__(kind, error, traceback)
+    async def _abandon(self, admission: asyncio.Task[None], error: BaseException) -> None:
+        await asyncio.wait([admission], timeout=0 if self._detach else _CANCEL_TIMEOUT)
+        admission.cancel()
+        await asyncio.gather(admission, return_exceptions=True)
+        await self._leave(error)
+
+    async def _leave(self, error: BaseException | None) -> None:
+        await super()._leave(error)
         if self._detach or self._ended or self._error or not self.turn_id:
             return
         try:
