@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+GO_MODULES = $(dir $(shell git ls-files '*go.mod'))
 TYPESCRIPT := clients/typescript
 NODE_MODULES := $(TYPESCRIPT)/node_modules/.package-lock.json
 NPM_BIN := $(TYPESCRIPT)/node_modules/.bin
@@ -18,11 +19,11 @@ test-slow: $(VENV)/.dev $(VENV)/.local
 	$(VENV)/bin/pytest -m slow $(PYTEST_FLAGS)
 
 test-go:
-	go -C clients/go test -race ./...
+	for module in $(GO_MODULES); do go -C $$module test -race ./... || exit; done
 
 lint-clients: typescript-tools
 	! gofmt -l $$(git ls-files '*.go') | grep .
-	for module in $$(git ls-files '*go.mod'); do go -C $$(dirname $$module) vet ./... || exit; done
+	for module in $(GO_MODULES); do go -C $$module vet ./... || exit; done
 	cd $(TYPESCRIPT) && node_modules/.bin/biome ci --error-on-warnings . ../../examples/clients
 
 lint: $(VENV)/.dev $(VENV)/.local
