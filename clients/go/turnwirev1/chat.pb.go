@@ -21,6 +21,70 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// What becomes of a request whose session is running a turn.
+type OnBusy int32
+
+const (
+	// The same as REJECT.
+	OnBusy_ON_BUSY_UNSPECIFIED OnBusy = 0
+	// It is refused with FAILED_PRECONDITION.
+	OnBusy_ON_BUSY_REJECT OnBusy = 1
+	// It is stored, and runs after the turns before it. If one of those ends with INPUT_REQUIRED,
+	// it goes on waiting until that is answered or declined.
+	OnBusy_ON_BUSY_QUEUE OnBusy = 2
+	// The running turn is cancelled, and this one runs next.
+	OnBusy_ON_BUSY_INTERRUPT OnBusy = 3
+	// Its message joins the running turn before the next model call, under that turn's context, and
+	// its stream begins at its own USER_MESSAGE. It becomes a queued turn instead if the turn ends
+	// first, or if it asks for other settings than that turn has.
+	OnBusy_ON_BUSY_STEER OnBusy = 4
+)
+
+// Enum value maps for OnBusy.
+var (
+	OnBusy_name = map[int32]string{
+		0: "ON_BUSY_UNSPECIFIED",
+		1: "ON_BUSY_REJECT",
+		2: "ON_BUSY_QUEUE",
+		3: "ON_BUSY_INTERRUPT",
+		4: "ON_BUSY_STEER",
+	}
+	OnBusy_value = map[string]int32{
+		"ON_BUSY_UNSPECIFIED": 0,
+		"ON_BUSY_REJECT":      1,
+		"ON_BUSY_QUEUE":       2,
+		"ON_BUSY_INTERRUPT":   3,
+		"ON_BUSY_STEER":       4,
+	}
+)
+
+func (x OnBusy) Enum() *OnBusy {
+	p := new(OnBusy)
+	*p = x
+	return p
+}
+
+func (x OnBusy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OnBusy) Descriptor() protoreflect.EnumDescriptor {
+	return file_turnwire_v1_chat_proto_enumTypes[0].Descriptor()
+}
+
+func (OnBusy) Type() protoreflect.EnumType {
+	return &file_turnwire_v1_chat_proto_enumTypes[0]
+}
+
+func (x OnBusy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use OnBusy.Descriptor instead.
+func (OnBusy) EnumDescriptor() ([]byte, []int) {
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{0}
+}
+
 // Who said a message.
 type Role int32
 
@@ -58,11 +122,11 @@ func (x Role) String() string {
 }
 
 func (Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnwire_v1_chat_proto_enumTypes[0].Descriptor()
+	return file_turnwire_v1_chat_proto_enumTypes[1].Descriptor()
 }
 
 func (Role) Type() protoreflect.EnumType {
-	return &file_turnwire_v1_chat_proto_enumTypes[0]
+	return &file_turnwire_v1_chat_proto_enumTypes[1]
 }
 
 func (x Role) Number() protoreflect.EnumNumber {
@@ -71,7 +135,7 @@ func (x Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Role.Descriptor instead.
 func (Role) EnumDescriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{0}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{1}
 }
 
 // What becomes of a turn when its Chat call goes away.
@@ -111,11 +175,11 @@ func (x OnDisconnect) String() string {
 }
 
 func (OnDisconnect) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnwire_v1_chat_proto_enumTypes[1].Descriptor()
+	return file_turnwire_v1_chat_proto_enumTypes[2].Descriptor()
 }
 
 func (OnDisconnect) Type() protoreflect.EnumType {
-	return &file_turnwire_v1_chat_proto_enumTypes[1]
+	return &file_turnwire_v1_chat_proto_enumTypes[2]
 }
 
 func (x OnDisconnect) Number() protoreflect.EnumNumber {
@@ -124,7 +188,7 @@ func (x OnDisconnect) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OnDisconnect.Descriptor instead.
 func (OnDisconnect) EnumDescriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{1}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{2}
 }
 
 // How much a model should reason before it answers.
@@ -172,11 +236,11 @@ func (x Thinking) String() string {
 }
 
 func (Thinking) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnwire_v1_chat_proto_enumTypes[2].Descriptor()
+	return file_turnwire_v1_chat_proto_enumTypes[3].Descriptor()
 }
 
 func (Thinking) Type() protoreflect.EnumType {
-	return &file_turnwire_v1_chat_proto_enumTypes[2]
+	return &file_turnwire_v1_chat_proto_enumTypes[3]
 }
 
 func (x Thinking) Number() protoreflect.EnumNumber {
@@ -185,24 +249,25 @@ func (x Thinking) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Thinking.Descriptor instead.
 func (Thinking) EnumDescriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{2}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{3}
 }
 
 // Asks for a turn. Only `message` is needed.
 type ChatRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the user says. It may be blank only if there are attachments.
+	// What the user says. It may be blank only if there are attachments or answers.
 	Message string `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
 	// The session to continue. An unknown id makes a session of that id; empty makes a new one.
 	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Makes the request safe to repeat: a repeat attaches to the first one's turn. It may differ in
-	// `after_seq`, `context` and `on_disconnect`, and may add the `session_id`.
+	// `after_seq`, `context`, `on_busy` and `on_disconnect`, and may add the `session_id`.
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// On a repeat, sends only the events after this `seq`. When set, the call never starts a turn.
 	AfterSeq uint32 `protobuf:"varint,4,opt,name=after_seq,json=afterSeq,proto3" json:"after_seq,omitempty"`
 	// The agent to run. Empty means the one that the session last ran, or else the default.
 	Agent string `protobuf:"bytes,5,opt,name=agent,proto3" json:"agent,omitempty"`
-	// Values for this turn's tools and instructions, such as a user's id. Never served.
+	// Values for this turn's tools and instructions, such as a user's id. They are never served, and
+	// are kept only until the turn and the calls that it leaves waiting have finished.
 	Context map[string]string `protobuf:"bytes,6,rep,name=context,proto3" json:"context,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Labels to keep on the session, for ListSessions to filter by.
 	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -217,8 +282,16 @@ type ChatRequest struct {
 	// A JSON Schema, as text. The answer is validated against it and given as the outcome's
 	// `output_json`. It replaces the agent's own output type for this turn.
 	OutputSchemaJson string `protobuf:"bytes,12,opt,name=output_schema_json,json=outputSchemaJson,proto3" json:"output_schema_json,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// One answer for each input request of the session's last turn. The turn that this starts
+	// inherits that one's agent, context, client tools, thinking, schema and count of rounds; what
+	// this request sets goes on top. A request with no answers declines all that is pending.
+	Answers []*Answer `protobuf:"bytes,13,rep,name=answers,proto3" json:"answers,omitempty"`
+	// Tools that the client runs. When the model calls one, the turn ends with INPUT_REQUIRED.
+	ClientTools []*ClientTool `protobuf:"bytes,14,rep,name=client_tools,json=clientTools,proto3" json:"client_tools,omitempty"`
+	// What to do if the session is running a turn.
+	OnBusy        OnBusy `protobuf:"varint,15,opt,name=on_busy,json=onBusy,proto3,enum=turnwire.v1.OnBusy" json:"on_busy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ChatRequest) Reset() {
@@ -335,6 +408,205 @@ func (x *ChatRequest) GetOutputSchemaJson() string {
 	return ""
 }
 
+func (x *ChatRequest) GetAnswers() []*Answer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
+func (x *ChatRequest) GetClientTools() []*ClientTool {
+	if x != nil {
+		return x.ClientTools
+	}
+	return nil
+}
+
+func (x *ChatRequest) GetOnBusy() OnBusy {
+	if x != nil {
+		return x.OnBusy
+	}
+	return OnBusy_ON_BUSY_UNSPECIFIED
+}
+
+// Answers one InputRequest.
+type Answer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The request's `id`. Required.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The answer. Required.
+	//
+	// Types that are valid to be assigned to Answer:
+	//
+	//	*Answer_Approved
+	//	*Answer_ResultJson
+	//	*Answer_Error
+	Answer        isAnswer_Answer `protobuf_oneof:"answer"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_turnwire_v1_chat_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_turnwire_v1_chat_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Answer) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Answer) GetAnswer() isAnswer_Answer {
+	if x != nil {
+		return x.Answer
+	}
+	return nil
+}
+
+func (x *Answer) GetApproved() bool {
+	if x != nil {
+		if x, ok := x.Answer.(*Answer_Approved); ok {
+			return x.Approved
+		}
+	}
+	return false
+}
+
+func (x *Answer) GetResultJson() string {
+	if x != nil {
+		if x, ok := x.Answer.(*Answer_ResultJson); ok {
+			return x.ResultJson
+		}
+	}
+	return ""
+}
+
+func (x *Answer) GetError() string {
+	if x != nil {
+		if x, ok := x.Answer.(*Answer_Error); ok {
+			return x.Error
+		}
+	}
+	return ""
+}
+
+type isAnswer_Answer interface {
+	isAnswer_Answer()
+}
+
+type Answer_Approved struct {
+	// For an approval, whether the call may run. An interrupt gets it as `true` or `false`.
+	Approved bool `protobuf:"varint,2,opt,name=approved,proto3,oneof"`
+}
+
+type Answer_ResultJson struct {
+	// For a client tool, its result; for an interrupt, the value to go on with. JSON text.
+	ResultJson string `protobuf:"bytes,3,opt,name=result_json,json=resultJson,proto3,oneof"`
+}
+
+type Answer_Error struct {
+	// For a client tool, why it failed; for an approval, why it is declined. The model reads it.
+	Error string `protobuf:"bytes,4,opt,name=error,proto3,oneof"`
+}
+
+func (*Answer_Approved) isAnswer_Answer() {}
+
+func (*Answer_ResultJson) isAnswer_Answer() {}
+
+func (*Answer_Error) isAnswer_Answer() {}
+
+// A tool that the model can call and the client runs.
+type ClientTool struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Matches `[A-Za-z_][A-Za-z0-9_-]{0,63}`, and is not the name of one of the agent's own tools.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What it does, for the model.
+	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// The JSON Schema of its arguments, as text, of type "object". Empty means no arguments.
+	// A call that does not match it fails, and is not sent to the client.
+	ParametersJson string `protobuf:"bytes,3,opt,name=parameters_json,json=parametersJson,proto3" json:"parameters_json,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ClientTool) Reset() {
+	*x = ClientTool{}
+	mi := &file_turnwire_v1_chat_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientTool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientTool) ProtoMessage() {}
+
+func (x *ClientTool) ProtoReflect() protoreflect.Message {
+	mi := &file_turnwire_v1_chat_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientTool.ProtoReflect.Descriptor instead.
+func (*ClientTool) Descriptor() ([]byte, []int) {
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ClientTool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClientTool) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *ClientTool) GetParametersJson() string {
+	if x != nil {
+		return x.ParametersJson
+	}
+	return ""
+}
+
 // A message from a conversation that took place elsewhere.
 type HistoryMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -348,7 +620,7 @@ type HistoryMessage struct {
 
 func (x *HistoryMessage) Reset() {
 	*x = HistoryMessage{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[1]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -360,7 +632,7 @@ func (x *HistoryMessage) String() string {
 func (*HistoryMessage) ProtoMessage() {}
 
 func (x *HistoryMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[1]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -373,7 +645,7 @@ func (x *HistoryMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryMessage.ProtoReflect.Descriptor instead.
 func (*HistoryMessage) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{1}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *HistoryMessage) GetRole() Role {
@@ -410,7 +682,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[2]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -422,7 +694,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[2]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -435,7 +707,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{2}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Attachment) GetMediaType() string {
@@ -507,7 +779,7 @@ type ChatResponse struct {
 
 func (x *ChatResponse) Reset() {
 	*x = ChatResponse{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[3]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +791,7 @@ func (x *ChatResponse) String() string {
 func (*ChatResponse) ProtoMessage() {}
 
 func (x *ChatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[3]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +804,7 @@ func (x *ChatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChatResponse.ProtoReflect.Descriptor instead.
 func (*ChatResponse) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{3}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ChatResponse) GetEvents() []*StreamEvent {
@@ -560,7 +832,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[4]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +844,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[4]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +857,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{4}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WatchRequest) GetSessionId() string {
@@ -627,7 +899,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[5]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +911,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[5]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +924,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{5}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchResponse) GetEvents() []*StreamEvent {
@@ -667,7 +939,8 @@ type CancelTurnRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The turn's session. Required.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// The turn to stop. Empty means the one that is running.
+	// The turn to stop. Empty means the one that is running. A queued turn is cancelled at once,
+	// and its events are written when its place in the queue comes.
 	TurnId        string `protobuf:"bytes,2,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -675,7 +948,7 @@ type CancelTurnRequest struct {
 
 func (x *CancelTurnRequest) Reset() {
 	*x = CancelTurnRequest{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[6]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +960,7 @@ func (x *CancelTurnRequest) String() string {
 func (*CancelTurnRequest) ProtoMessage() {}
 
 func (x *CancelTurnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[6]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +973,7 @@ func (x *CancelTurnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelTurnRequest.ProtoReflect.Descriptor instead.
 func (*CancelTurnRequest) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{6}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CancelTurnRequest) GetSessionId() string {
@@ -728,7 +1001,7 @@ type CancelTurnResponse struct {
 
 func (x *CancelTurnResponse) Reset() {
 	*x = CancelTurnResponse{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[7]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +1013,7 @@ func (x *CancelTurnResponse) String() string {
 func (*CancelTurnResponse) ProtoMessage() {}
 
 func (x *CancelTurnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[7]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +1026,7 @@ func (x *CancelTurnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelTurnResponse.ProtoReflect.Descriptor instead.
 func (*CancelTurnResponse) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{7}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CancelTurnResponse) GetOutcome() *Outcome {
@@ -776,7 +1049,7 @@ type GetTurnRequest struct {
 
 func (x *GetTurnRequest) Reset() {
 	*x = GetTurnRequest{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[8]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +1061,7 @@ func (x *GetTurnRequest) String() string {
 func (*GetTurnRequest) ProtoMessage() {}
 
 func (x *GetTurnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[8]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +1074,7 @@ func (x *GetTurnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTurnRequest.ProtoReflect.Descriptor instead.
 func (*GetTurnRequest) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{8}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetTurnRequest) GetSessionId() string {
@@ -829,7 +1102,7 @@ type GetTurnResponse struct {
 
 func (x *GetTurnResponse) Reset() {
 	*x = GetTurnResponse{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[9]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +1114,7 @@ func (x *GetTurnResponse) String() string {
 func (*GetTurnResponse) ProtoMessage() {}
 
 func (x *GetTurnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[9]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +1127,7 @@ func (x *GetTurnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTurnResponse.ProtoReflect.Descriptor instead.
 func (*GetTurnResponse) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{9}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetTurnResponse) GetTurn() *Turn {
@@ -881,7 +1154,7 @@ type ListTurnsRequest struct {
 
 func (x *ListTurnsRequest) Reset() {
 	*x = ListTurnsRequest{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[10]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1166,7 @@ func (x *ListTurnsRequest) String() string {
 func (*ListTurnsRequest) ProtoMessage() {}
 
 func (x *ListTurnsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[10]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +1179,7 @@ func (x *ListTurnsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTurnsRequest.ProtoReflect.Descriptor instead.
 func (*ListTurnsRequest) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{10}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListTurnsRequest) GetSessionId() string {
@@ -950,7 +1223,7 @@ type ListTurnsResponse struct {
 
 func (x *ListTurnsResponse) Reset() {
 	*x = ListTurnsResponse{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[11]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1235,7 @@ func (x *ListTurnsResponse) String() string {
 func (*ListTurnsResponse) ProtoMessage() {}
 
 func (x *ListTurnsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[11]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1248,7 @@ func (x *ListTurnsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTurnsResponse.ProtoReflect.Descriptor instead.
 func (*ListTurnsResponse) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{11}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListTurnsResponse) GetTurns() []*Turn {
@@ -1007,7 +1280,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[12]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1292,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[12]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1305,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{12}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListSessionsRequest) GetLabels() map[string]string {
@@ -1069,7 +1342,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[13]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1354,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[13]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1367,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{13}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -1122,7 +1395,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[14]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1407,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[14]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1420,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{14}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -1166,7 +1439,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[15]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1451,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[15]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1464,120 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{15}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{17}
+}
+
+// Asks for a copy of a session.
+//
+// The copy has the same events, with the same `seq` and ids, under its own `session_id`. Request
+// ids do not attach to it, and input that was pending cannot be answered in it.
+type ForkSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session to copy. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The last turn to keep, which must have ended. Empty means the last one that has.
+	TurnId string `protobuf:"bytes,2,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
+	// The copy's id, which no session may have yet. Empty makes one up.
+	NewSessionId  string `protobuf:"bytes,3,opt,name=new_session_id,json=newSessionId,proto3" json:"new_session_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkSessionRequest) Reset() {
+	*x = ForkSessionRequest{}
+	mi := &file_turnwire_v1_chat_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkSessionRequest) ProtoMessage() {}
+
+func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_turnwire_v1_chat_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
+func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ForkSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ForkSessionRequest) GetTurnId() string {
+	if x != nil {
+		return x.TurnId
+	}
+	return ""
+}
+
+func (x *ForkSessionRequest) GetNewSessionId() string {
+	if x != nil {
+		return x.NewSessionId
+	}
+	return ""
+}
+
+// Gives the copy.
+type ForkSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The new session.
+	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkSessionResponse) Reset() {
+	*x = ForkSessionResponse{}
+	mi := &file_turnwire_v1_chat_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkSessionResponse) ProtoMessage() {}
+
+func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_turnwire_v1_chat_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
+func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ForkSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
 }
 
 // Asks which agents the server runs.
@@ -1203,7 +1589,7 @@ type ListAgentsRequest struct {
 
 func (x *ListAgentsRequest) Reset() {
 	*x = ListAgentsRequest{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[16]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1601,7 @@ func (x *ListAgentsRequest) String() string {
 func (*ListAgentsRequest) ProtoMessage() {}
 
 func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[16]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1614,7 @@ func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsRequest.ProtoReflect.Descriptor instead.
 func (*ListAgentsRequest) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{16}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{20}
 }
 
 // Lists the server's agents.
@@ -1242,7 +1628,7 @@ type ListAgentsResponse struct {
 
 func (x *ListAgentsResponse) Reset() {
 	*x = ListAgentsResponse{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[17]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1640,7 @@ func (x *ListAgentsResponse) String() string {
 func (*ListAgentsResponse) ProtoMessage() {}
 
 func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[17]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1653,7 @@ func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsResponse.ProtoReflect.Descriptor instead.
 func (*ListAgentsResponse) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{17}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListAgentsResponse) GetAgents() []*AgentInfo {
@@ -1292,7 +1678,7 @@ type AgentInfo struct {
 
 func (x *AgentInfo) Reset() {
 	*x = AgentInfo{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[18]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1690,7 @@ func (x *AgentInfo) String() string {
 func (*AgentInfo) ProtoMessage() {}
 
 func (x *AgentInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[18]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1703,7 @@ func (x *AgentInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentInfo.ProtoReflect.Descriptor instead.
 func (*AgentInfo) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{18}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AgentInfo) GetName() string {
@@ -1356,7 +1742,7 @@ type ToolInfo struct {
 
 func (x *ToolInfo) Reset() {
 	*x = ToolInfo{}
-	mi := &file_turnwire_v1_chat_proto_msgTypes[19]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1754,7 @@ func (x *ToolInfo) String() string {
 func (*ToolInfo) ProtoMessage() {}
 
 func (x *ToolInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_chat_proto_msgTypes[19]
+	mi := &file_turnwire_v1_chat_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1767,7 @@ func (x *ToolInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolInfo.ProtoReflect.Descriptor instead.
 func (*ToolInfo) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{19}
+	return file_turnwire_v1_chat_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ToolInfo) GetName() string {
@@ -1409,7 +1795,7 @@ var File_turnwire_v1_chat_proto protoreflect.FileDescriptor
 
 const file_turnwire_v1_chat_proto_rawDesc = "" +
 	"\n" +
-	"\x16turnwire/v1/chat.proto\x12\vturnwire.v1\x1a\x18turnwire/v1/events.proto\x1a\x19turnwire/v1/history.proto\"\xa1\x05\n" +
+	"\x16turnwire/v1/chat.proto\x12\vturnwire.v1\x1a\x18turnwire/v1/events.proto\x1a\x19turnwire/v1/history.proto\"\xba\x06\n" +
 	"\vChatRequest\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x1d\n" +
 	"\n" +
@@ -1425,13 +1811,28 @@ const file_turnwire_v1_chat_proto_rawDesc = "" +
 	"\vattachments\x18\n" +
 	" \x03(\v2\x17.turnwire.v1.AttachmentR\vattachments\x121\n" +
 	"\bthinking\x18\v \x01(\x0e2\x15.turnwire.v1.ThinkingR\bthinking\x12,\n" +
-	"\x12output_schema_json\x18\f \x01(\tR\x10outputSchemaJson\x1a:\n" +
+	"\x12output_schema_json\x18\f \x01(\tR\x10outputSchemaJson\x12-\n" +
+	"\aanswers\x18\r \x03(\v2\x13.turnwire.v1.AnswerR\aanswers\x12:\n" +
+	"\fclient_tools\x18\x0e \x03(\v2\x17.turnwire.v1.ClientToolR\vclientTools\x12,\n" +
+	"\aon_busy\x18\x0f \x01(\x0e2\x13.turnwire.v1.OnBusyR\x06onBusy\x1a:\n" +
 	"\fContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"K\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"{\n" +
+	"\x06Answer\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
+	"\bapproved\x18\x02 \x01(\bH\x00R\bapproved\x12!\n" +
+	"\vresult_json\x18\x03 \x01(\tH\x00R\n" +
+	"resultJson\x12\x16\n" +
+	"\x05error\x18\x04 \x01(\tH\x00R\x05errorB\b\n" +
+	"\x06answer\"k\n" +
+	"\n" +
+	"ClientTool\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12'\n" +
+	"\x0fparameters_json\x18\x03 \x01(\tR\x0eparametersJson\"K\n" +
 	"\x0eHistoryMessage\x12%\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x11.turnwire.v1.RoleR\x04role\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\"s\n" +
@@ -1489,7 +1890,14 @@ const file_turnwire_v1_chat_proto_rawDesc = "" +
 	"\x14DeleteSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x17\n" +
-	"\x15DeleteSessionResponse\"\x13\n" +
+	"\x15DeleteSessionResponse\"r\n" +
+	"\x12ForkSessionRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\x12$\n" +
+	"\x0enew_session_id\x18\x03 \x01(\tR\fnewSessionId\"E\n" +
+	"\x13ForkSessionResponse\x12.\n" +
+	"\asession\x18\x01 \x01(\v2\x14.turnwire.v1.SessionR\asession\"\x13\n" +
 	"\x11ListAgentsRequest\"D\n" +
 	"\x12ListAgentsResponse\x12.\n" +
 	"\x06agents\x18\x01 \x03(\v2\x16.turnwire.v1.AgentInfoR\x06agents\"n\n" +
@@ -1500,7 +1908,13 @@ const file_turnwire_v1_chat_proto_rawDesc = "" +
 	"\bToolInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12'\n" +
-	"\x0fparameters_json\x18\x03 \x01(\tR\x0eparametersJson*?\n" +
+	"\x0fparameters_json\x18\x03 \x01(\tR\x0eparametersJson*r\n" +
+	"\x06OnBusy\x12\x17\n" +
+	"\x13ON_BUSY_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eON_BUSY_REJECT\x10\x01\x12\x11\n" +
+	"\rON_BUSY_QUEUE\x10\x02\x12\x15\n" +
+	"\x11ON_BUSY_INTERRUPT\x10\x03\x12\x11\n" +
+	"\rON_BUSY_STEER\x10\x04*?\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tROLE_USER\x10\x01\x12\x12\n" +
@@ -1514,7 +1928,7 @@ const file_turnwire_v1_chat_proto_rawDesc = "" +
 	"\fTHINKING_OFF\x10\x01\x12\x10\n" +
 	"\fTHINKING_LOW\x10\x02\x12\x13\n" +
 	"\x0fTHINKING_MEDIUM\x10\x03\x12\x11\n" +
-	"\rTHINKING_HIGH\x10\x042\xeb\x04\n" +
+	"\rTHINKING_HIGH\x10\x042\xbd\x05\n" +
 	"\vChatService\x12=\n" +
 	"\x04Chat\x12\x18.turnwire.v1.ChatRequest\x1a\x19.turnwire.v1.ChatResponse0\x01\x12@\n" +
 	"\x05Watch\x12\x19.turnwire.v1.WatchRequest\x1a\x1a.turnwire.v1.WatchResponse0\x01\x12M\n" +
@@ -1523,7 +1937,8 @@ const file_turnwire_v1_chat_proto_rawDesc = "" +
 	"\aGetTurn\x12\x1b.turnwire.v1.GetTurnRequest\x1a\x1c.turnwire.v1.GetTurnResponse\x12J\n" +
 	"\tListTurns\x12\x1d.turnwire.v1.ListTurnsRequest\x1a\x1e.turnwire.v1.ListTurnsResponse\x12S\n" +
 	"\fListSessions\x12 .turnwire.v1.ListSessionsRequest\x1a!.turnwire.v1.ListSessionsResponse\x12V\n" +
-	"\rDeleteSession\x12!.turnwire.v1.DeleteSessionRequest\x1a\".turnwire.v1.DeleteSessionResponse\x12M\n" +
+	"\rDeleteSession\x12!.turnwire.v1.DeleteSessionRequest\x1a\".turnwire.v1.DeleteSessionResponse\x12P\n" +
+	"\vForkSession\x12\x1f.turnwire.v1.ForkSessionRequest\x1a .turnwire.v1.ForkSessionResponse\x12M\n" +
 	"\n" +
 	"ListAgents\x12\x1e.turnwire.v1.ListAgentsRequest\x1a\x1f.turnwire.v1.ListAgentsResponseB\x8f\x01\n" +
 	"\x0fcom.turnwire.v1B\tChatProtoP\x01Z$turnwire.invalid/turnwire/turnwirev1\xa2\x02\x03TXX\xaa\x02\vTurnwire.V1\xca\x02\vTurnwire\\V1\xe2\x02\x17Turnwire\\V1\\GPBMetadata\xea\x02\fTurnwire::V1b\x06proto3"
@@ -1540,78 +1955,89 @@ func file_turnwire_v1_chat_proto_rawDescGZIP() []byte {
 	return file_turnwire_v1_chat_proto_rawDescData
 }
 
-var file_turnwire_v1_chat_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_turnwire_v1_chat_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_turnwire_v1_chat_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_turnwire_v1_chat_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_turnwire_v1_chat_proto_goTypes = []any{
-	(Role)(0),                     // 0: turnwire.v1.Role
-	(OnDisconnect)(0),             // 1: turnwire.v1.OnDisconnect
-	(Thinking)(0),                 // 2: turnwire.v1.Thinking
-	(*ChatRequest)(nil),           // 3: turnwire.v1.ChatRequest
-	(*HistoryMessage)(nil),        // 4: turnwire.v1.HistoryMessage
-	(*Attachment)(nil),            // 5: turnwire.v1.Attachment
-	(*ChatResponse)(nil),          // 6: turnwire.v1.ChatResponse
-	(*WatchRequest)(nil),          // 7: turnwire.v1.WatchRequest
-	(*WatchResponse)(nil),         // 8: turnwire.v1.WatchResponse
-	(*CancelTurnRequest)(nil),     // 9: turnwire.v1.CancelTurnRequest
-	(*CancelTurnResponse)(nil),    // 10: turnwire.v1.CancelTurnResponse
-	(*GetTurnRequest)(nil),        // 11: turnwire.v1.GetTurnRequest
-	(*GetTurnResponse)(nil),       // 12: turnwire.v1.GetTurnResponse
-	(*ListTurnsRequest)(nil),      // 13: turnwire.v1.ListTurnsRequest
-	(*ListTurnsResponse)(nil),     // 14: turnwire.v1.ListTurnsResponse
-	(*ListSessionsRequest)(nil),   // 15: turnwire.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 16: turnwire.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),  // 17: turnwire.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil), // 18: turnwire.v1.DeleteSessionResponse
-	(*ListAgentsRequest)(nil),     // 19: turnwire.v1.ListAgentsRequest
-	(*ListAgentsResponse)(nil),    // 20: turnwire.v1.ListAgentsResponse
-	(*AgentInfo)(nil),             // 21: turnwire.v1.AgentInfo
-	(*ToolInfo)(nil),              // 22: turnwire.v1.ToolInfo
-	nil,                           // 23: turnwire.v1.ChatRequest.ContextEntry
-	nil,                           // 24: turnwire.v1.ChatRequest.LabelsEntry
-	nil,                           // 25: turnwire.v1.ListSessionsRequest.LabelsEntry
-	(*StreamEvent)(nil),           // 26: turnwire.v1.StreamEvent
-	(*Outcome)(nil),               // 27: turnwire.v1.Outcome
-	(*Turn)(nil),                  // 28: turnwire.v1.Turn
-	(*Session)(nil),               // 29: turnwire.v1.Session
+	(OnBusy)(0),                   // 0: turnwire.v1.OnBusy
+	(Role)(0),                     // 1: turnwire.v1.Role
+	(OnDisconnect)(0),             // 2: turnwire.v1.OnDisconnect
+	(Thinking)(0),                 // 3: turnwire.v1.Thinking
+	(*ChatRequest)(nil),           // 4: turnwire.v1.ChatRequest
+	(*Answer)(nil),                // 5: turnwire.v1.Answer
+	(*ClientTool)(nil),            // 6: turnwire.v1.ClientTool
+	(*HistoryMessage)(nil),        // 7: turnwire.v1.HistoryMessage
+	(*Attachment)(nil),            // 8: turnwire.v1.Attachment
+	(*ChatResponse)(nil),          // 9: turnwire.v1.ChatResponse
+	(*WatchRequest)(nil),          // 10: turnwire.v1.WatchRequest
+	(*WatchResponse)(nil),         // 11: turnwire.v1.WatchResponse
+	(*CancelTurnRequest)(nil),     // 12: turnwire.v1.CancelTurnRequest
+	(*CancelTurnResponse)(nil),    // 13: turnwire.v1.CancelTurnResponse
+	(*GetTurnRequest)(nil),        // 14: turnwire.v1.GetTurnRequest
+	(*GetTurnResponse)(nil),       // 15: turnwire.v1.GetTurnResponse
+	(*ListTurnsRequest)(nil),      // 16: turnwire.v1.ListTurnsRequest
+	(*ListTurnsResponse)(nil),     // 17: turnwire.v1.ListTurnsResponse
+	(*ListSessionsRequest)(nil),   // 18: turnwire.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 19: turnwire.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),  // 20: turnwire.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil), // 21: turnwire.v1.DeleteSessionResponse
+	(*ForkSessionRequest)(nil),    // 22: turnwire.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),   // 23: turnwire.v1.ForkSessionResponse
+	(*ListAgentsRequest)(nil),     // 24: turnwire.v1.ListAgentsRequest
+	(*ListAgentsResponse)(nil),    // 25: turnwire.v1.ListAgentsResponse
+	(*AgentInfo)(nil),             // 26: turnwire.v1.AgentInfo
+	(*ToolInfo)(nil),              // 27: turnwire.v1.ToolInfo
+	nil,                           // 28: turnwire.v1.ChatRequest.ContextEntry
+	nil,                           // 29: turnwire.v1.ChatRequest.LabelsEntry
+	nil,                           // 30: turnwire.v1.ListSessionsRequest.LabelsEntry
+	(*StreamEvent)(nil),           // 31: turnwire.v1.StreamEvent
+	(*Outcome)(nil),               // 32: turnwire.v1.Outcome
+	(*Turn)(nil),                  // 33: turnwire.v1.Turn
+	(*Session)(nil),               // 34: turnwire.v1.Session
 }
 var file_turnwire_v1_chat_proto_depIdxs = []int32{
-	23, // 0: turnwire.v1.ChatRequest.context:type_name -> turnwire.v1.ChatRequest.ContextEntry
-	24, // 1: turnwire.v1.ChatRequest.labels:type_name -> turnwire.v1.ChatRequest.LabelsEntry
-	4,  // 2: turnwire.v1.ChatRequest.history:type_name -> turnwire.v1.HistoryMessage
-	1,  // 3: turnwire.v1.ChatRequest.on_disconnect:type_name -> turnwire.v1.OnDisconnect
-	5,  // 4: turnwire.v1.ChatRequest.attachments:type_name -> turnwire.v1.Attachment
-	2,  // 5: turnwire.v1.ChatRequest.thinking:type_name -> turnwire.v1.Thinking
-	0,  // 6: turnwire.v1.HistoryMessage.role:type_name -> turnwire.v1.Role
-	26, // 7: turnwire.v1.ChatResponse.events:type_name -> turnwire.v1.StreamEvent
-	26, // 8: turnwire.v1.WatchResponse.events:type_name -> turnwire.v1.StreamEvent
-	27, // 9: turnwire.v1.CancelTurnResponse.outcome:type_name -> turnwire.v1.Outcome
-	28, // 10: turnwire.v1.GetTurnResponse.turn:type_name -> turnwire.v1.Turn
-	28, // 11: turnwire.v1.ListTurnsResponse.turns:type_name -> turnwire.v1.Turn
-	25, // 12: turnwire.v1.ListSessionsRequest.labels:type_name -> turnwire.v1.ListSessionsRequest.LabelsEntry
-	29, // 13: turnwire.v1.ListSessionsResponse.sessions:type_name -> turnwire.v1.Session
-	21, // 14: turnwire.v1.ListAgentsResponse.agents:type_name -> turnwire.v1.AgentInfo
-	22, // 15: turnwire.v1.AgentInfo.tools:type_name -> turnwire.v1.ToolInfo
-	3,  // 16: turnwire.v1.ChatService.Chat:input_type -> turnwire.v1.ChatRequest
-	7,  // 17: turnwire.v1.ChatService.Watch:input_type -> turnwire.v1.WatchRequest
-	9,  // 18: turnwire.v1.ChatService.CancelTurn:input_type -> turnwire.v1.CancelTurnRequest
-	11, // 19: turnwire.v1.ChatService.GetTurn:input_type -> turnwire.v1.GetTurnRequest
-	13, // 20: turnwire.v1.ChatService.ListTurns:input_type -> turnwire.v1.ListTurnsRequest
-	15, // 21: turnwire.v1.ChatService.ListSessions:input_type -> turnwire.v1.ListSessionsRequest
-	17, // 22: turnwire.v1.ChatService.DeleteSession:input_type -> turnwire.v1.DeleteSessionRequest
-	19, // 23: turnwire.v1.ChatService.ListAgents:input_type -> turnwire.v1.ListAgentsRequest
-	6,  // 24: turnwire.v1.ChatService.Chat:output_type -> turnwire.v1.ChatResponse
-	8,  // 25: turnwire.v1.ChatService.Watch:output_type -> turnwire.v1.WatchResponse
-	10, // 26: turnwire.v1.ChatService.CancelTurn:output_type -> turnwire.v1.CancelTurnResponse
-	12, // 27: turnwire.v1.ChatService.GetTurn:output_type -> turnwire.v1.GetTurnResponse
-	14, // 28: turnwire.v1.ChatService.ListTurns:output_type -> turnwire.v1.ListTurnsResponse
-	16, // 29: turnwire.v1.ChatService.ListSessions:output_type -> turnwire.v1.ListSessionsResponse
-	18, // 30: turnwire.v1.ChatService.DeleteSession:output_type -> turnwire.v1.DeleteSessionResponse
-	20, // 31: turnwire.v1.ChatService.ListAgents:output_type -> turnwire.v1.ListAgentsResponse
-	24, // [24:32] is the sub-list for method output_type
-	16, // [16:24] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	28, // 0: turnwire.v1.ChatRequest.context:type_name -> turnwire.v1.ChatRequest.ContextEntry
+	29, // 1: turnwire.v1.ChatRequest.labels:type_name -> turnwire.v1.ChatRequest.LabelsEntry
+	7,  // 2: turnwire.v1.ChatRequest.history:type_name -> turnwire.v1.HistoryMessage
+	2,  // 3: turnwire.v1.ChatRequest.on_disconnect:type_name -> turnwire.v1.OnDisconnect
+	8,  // 4: turnwire.v1.ChatRequest.attachments:type_name -> turnwire.v1.Attachment
+	3,  // 5: turnwire.v1.ChatRequest.thinking:type_name -> turnwire.v1.Thinking
+	5,  // 6: turnwire.v1.ChatRequest.answers:type_name -> turnwire.v1.Answer
+	6,  // 7: turnwire.v1.ChatRequest.client_tools:type_name -> turnwire.v1.ClientTool
+	0,  // 8: turnwire.v1.ChatRequest.on_busy:type_name -> turnwire.v1.OnBusy
+	1,  // 9: turnwire.v1.HistoryMessage.role:type_name -> turnwire.v1.Role
+	31, // 10: turnwire.v1.ChatResponse.events:type_name -> turnwire.v1.StreamEvent
+	31, // 11: turnwire.v1.WatchResponse.events:type_name -> turnwire.v1.StreamEvent
+	32, // 12: turnwire.v1.CancelTurnResponse.outcome:type_name -> turnwire.v1.Outcome
+	33, // 13: turnwire.v1.GetTurnResponse.turn:type_name -> turnwire.v1.Turn
+	33, // 14: turnwire.v1.ListTurnsResponse.turns:type_name -> turnwire.v1.Turn
+	30, // 15: turnwire.v1.ListSessionsRequest.labels:type_name -> turnwire.v1.ListSessionsRequest.LabelsEntry
+	34, // 16: turnwire.v1.ListSessionsResponse.sessions:type_name -> turnwire.v1.Session
+	34, // 17: turnwire.v1.ForkSessionResponse.session:type_name -> turnwire.v1.Session
+	26, // 18: turnwire.v1.ListAgentsResponse.agents:type_name -> turnwire.v1.AgentInfo
+	27, // 19: turnwire.v1.AgentInfo.tools:type_name -> turnwire.v1.ToolInfo
+	4,  // 20: turnwire.v1.ChatService.Chat:input_type -> turnwire.v1.ChatRequest
+	10, // 21: turnwire.v1.ChatService.Watch:input_type -> turnwire.v1.WatchRequest
+	12, // 22: turnwire.v1.ChatService.CancelTurn:input_type -> turnwire.v1.CancelTurnRequest
+	14, // 23: turnwire.v1.ChatService.GetTurn:input_type -> turnwire.v1.GetTurnRequest
+	16, // 24: turnwire.v1.ChatService.ListTurns:input_type -> turnwire.v1.ListTurnsRequest
+	18, // 25: turnwire.v1.ChatService.ListSessions:input_type -> turnwire.v1.ListSessionsRequest
+	20, // 26: turnwire.v1.ChatService.DeleteSession:input_type -> turnwire.v1.DeleteSessionRequest
+	22, // 27: turnwire.v1.ChatService.ForkSession:input_type -> turnwire.v1.ForkSessionRequest
+	24, // 28: turnwire.v1.ChatService.ListAgents:input_type -> turnwire.v1.ListAgentsRequest
+	9,  // 29: turnwire.v1.ChatService.Chat:output_type -> turnwire.v1.ChatResponse
+	11, // 30: turnwire.v1.ChatService.Watch:output_type -> turnwire.v1.WatchResponse
+	13, // 31: turnwire.v1.ChatService.CancelTurn:output_type -> turnwire.v1.CancelTurnResponse
+	15, // 32: turnwire.v1.ChatService.GetTurn:output_type -> turnwire.v1.GetTurnResponse
+	17, // 33: turnwire.v1.ChatService.ListTurns:output_type -> turnwire.v1.ListTurnsResponse
+	19, // 34: turnwire.v1.ChatService.ListSessions:output_type -> turnwire.v1.ListSessionsResponse
+	21, // 35: turnwire.v1.ChatService.DeleteSession:output_type -> turnwire.v1.DeleteSessionResponse
+	23, // 36: turnwire.v1.ChatService.ForkSession:output_type -> turnwire.v1.ForkSessionResponse
+	25, // 37: turnwire.v1.ChatService.ListAgents:output_type -> turnwire.v1.ListAgentsResponse
+	29, // [29:38] is the sub-list for method output_type
+	20, // [20:29] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_turnwire_v1_chat_proto_init() }
@@ -1621,7 +2047,12 @@ func file_turnwire_v1_chat_proto_init() {
 	}
 	file_turnwire_v1_events_proto_init()
 	file_turnwire_v1_history_proto_init()
-	file_turnwire_v1_chat_proto_msgTypes[2].OneofWrappers = []any{
+	file_turnwire_v1_chat_proto_msgTypes[1].OneofWrappers = []any{
+		(*Answer_Approved)(nil),
+		(*Answer_ResultJson)(nil),
+		(*Answer_Error)(nil),
+	}
+	file_turnwire_v1_chat_proto_msgTypes[4].OneofWrappers = []any{
 		(*Attachment_Data)(nil),
 		(*Attachment_Url)(nil),
 	}
@@ -1630,8 +2061,8 @@ func file_turnwire_v1_chat_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnwire_v1_chat_proto_rawDesc), len(file_turnwire_v1_chat_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   23,
+			NumEnums:      4,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,7 @@ const (
 	ChatService_ListTurns_FullMethodName     = "/turnwire.v1.ChatService/ListTurns"
 	ChatService_ListSessions_FullMethodName  = "/turnwire.v1.ChatService/ListSessions"
 	ChatService_DeleteSession_FullMethodName = "/turnwire.v1.ChatService/DeleteSession"
+	ChatService_ForkSession_FullMethodName   = "/turnwire.v1.ChatService/ForkSession"
 	ChatService_ListAgents_FullMethodName    = "/turnwire.v1.ChatService/ListAgents"
 )
 
@@ -44,6 +45,9 @@ type ChatServiceClient interface {
 	// message is stored, before the model is called. From then on a failure of the turn is reported
 	// by its TURN_END, and the call ends OK only after that event. After UNAVAILABLE, send the same
 	// request again with `after_seq` set.
+	//
+	// A request that waits for a busy session gets its headers once it is stored, and heartbeats
+	// until it is taken in. One that steers has no `turnwire-turn-id`.
 	Chat(ctx context.Context, in *ChatRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ChatResponse], error)
 	// Streams a session's stored events from a cursor, and live ones if asked.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
@@ -57,6 +61,8 @@ type ChatServiceClient interface {
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// Cancels a session's turn, ends its readers with NOT_FOUND, and erases it from the store.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
+	// Copies a session up to the end of one of its turns, to regenerate an answer or edit a message.
+	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
 	// Lists the agents that this server runs, the default first.
 	ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error)
 }
@@ -157,6 +163,16 @@ func (c *chatServiceClient) DeleteSession(ctx context.Context, in *DeleteSession
 	return out, nil
 }
 
+func (c *chatServiceClient) ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForkSessionResponse)
+	err := c.cc.Invoke(ctx, ChatService_ForkSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *chatServiceClient) ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListAgentsResponse)
@@ -182,6 +198,9 @@ type ChatServiceServer interface {
 	// message is stored, before the model is called. From then on a failure of the turn is reported
 	// by its TURN_END, and the call ends OK only after that event. After UNAVAILABLE, send the same
 	// request again with `after_seq` set.
+	//
+	// A request that waits for a busy session gets its headers once it is stored, and heartbeats
+	// until it is taken in. One that steers has no `turnwire-turn-id`.
 	Chat(*ChatRequest, grpc.ServerStreamingServer[ChatResponse]) error
 	// Streams a session's stored events from a cursor, and live ones if asked.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
@@ -195,6 +214,8 @@ type ChatServiceServer interface {
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// Cancels a session's turn, ends its readers with NOT_FOUND, and erases it from the store.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
+	// Copies a session up to the end of one of its turns, to regenerate an answer or edit a message.
+	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
 	// Lists the agents that this server runs, the default first.
 	ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error)
 	mustEmbedUnimplementedChatServiceServer()
@@ -227,6 +248,9 @@ func (UnimplementedChatServiceServer) ListSessions(context.Context, *ListSession
 }
 func (UnimplementedChatServiceServer) DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSession not implemented")
+}
+func (UnimplementedChatServiceServer) ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ForkSession not implemented")
 }
 func (UnimplementedChatServiceServer) ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAgents not implemented")
@@ -364,6 +388,24 @@ func _ChatService_DeleteSession_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ChatService_ForkSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForkSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ChatServiceServer).ForkSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ChatService_ForkSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ChatServiceServer).ForkSession(ctx, req.(*ForkSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ChatService_ListAgents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListAgentsRequest)
 	if err := dec(in); err != nil {
@@ -408,6 +450,10 @@ var ChatService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteSession",
 			Handler:    _ChatService_DeleteSession_Handler,
+		},
+		{
+			MethodName: "ForkSession",
+			Handler:    _ChatService_ForkSession_Handler,
 		},
 		{
 			MethodName: "ListAgents",

@@ -65,6 +65,16 @@ const (
 	ErrorReason_ERROR_REASON_SHUTTING_DOWN ErrorReason = 14
 	// INTERNAL: a fault in the server. Its log has the details.
 	ErrorReason_ERROR_REASON_INTERNAL ErrorReason = 15
+	// FAILED_PRECONDITION: the request has answers, and the session waits for none: they have been
+	// given or declined already. Metadata: `session_id`.
+	ErrorReason_ERROR_REASON_NOTHING_PENDING ErrorReason = 16
+	// RESOURCE_EXHAUSTED: as many requests wait for the session as may. The status also carries a
+	// `google.rpc.RetryInfo`. Metadata: `session_id`, `limit`.
+	ErrorReason_ERROR_REASON_QUEUE_FULL ErrorReason = 17
+	// ALREADY_EXISTS: a session has the `new_session_id`. Metadata: `session_id`.
+	ErrorReason_ERROR_REASON_SESSION_EXISTS ErrorReason = 18
+	// FAILED_PRECONDITION: the turn to fork at has not ended. Metadata: `session_id`.
+	ErrorReason_ERROR_REASON_TURN_NOT_ENDED ErrorReason = 19
 )
 
 // Enum value maps for ErrorReason.
@@ -86,6 +96,10 @@ var (
 		13: "ERROR_REASON_STORE_UNAVAILABLE",
 		14: "ERROR_REASON_SHUTTING_DOWN",
 		15: "ERROR_REASON_INTERNAL",
+		16: "ERROR_REASON_NOTHING_PENDING",
+		17: "ERROR_REASON_QUEUE_FULL",
+		18: "ERROR_REASON_SESSION_EXISTS",
+		19: "ERROR_REASON_TURN_NOT_ENDED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":          0,
@@ -104,6 +118,10 @@ var (
 		"ERROR_REASON_STORE_UNAVAILABLE":    13,
 		"ERROR_REASON_SHUTTING_DOWN":        14,
 		"ERROR_REASON_INTERNAL":             15,
+		"ERROR_REASON_NOTHING_PENDING":      16,
+		"ERROR_REASON_QUEUE_FULL":           17,
+		"ERROR_REASON_SESSION_EXISTS":       18,
+		"ERROR_REASON_TURN_NOT_ENDED":       19,
 	}
 )
 
@@ -138,7 +156,7 @@ var File_turnwire_v1_errors_proto protoreflect.FileDescriptor
 
 const file_turnwire_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnwire/v1/errors.proto\x12\vturnwire.v1*\xa2\x04\n" +
+	"\x18turnwire/v1/errors.proto\x12\vturnwire.v1*\xa3\x05\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1a\n" +
@@ -156,7 +174,11 @@ const file_turnwire_v1_errors_proto_rawDesc = "" +
 	"\x1bERROR_REASON_TOO_MANY_TURNS\x10\f\x12\"\n" +
 	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10\r\x12\x1e\n" +
 	"\x1aERROR_REASON_SHUTTING_DOWN\x10\x0e\x12\x19\n" +
-	"\x15ERROR_REASON_INTERNAL\x10\x0fB\x91\x01\n" +
+	"\x15ERROR_REASON_INTERNAL\x10\x0f\x12 \n" +
+	"\x1cERROR_REASON_NOTHING_PENDING\x10\x10\x12\x1b\n" +
+	"\x17ERROR_REASON_QUEUE_FULL\x10\x11\x12\x1f\n" +
+	"\x1bERROR_REASON_SESSION_EXISTS\x10\x12\x12\x1f\n" +
+	"\x1bERROR_REASON_TURN_NOT_ENDED\x10\x13B\x91\x01\n" +
 	"\x0fcom.turnwire.v1B\vErrorsProtoP\x01Z$turnwire.invalid/turnwire/turnwirev1\xa2\x02\x03TXX\xaa\x02\vTurnwire.V1\xca\x02\vTurnwire\\V1\xe2\x02\x17Turnwire\\V1\\GPBMetadata\xea\x02\fTurnwire::V1b\x06proto3"
 
 var (

@@ -22,7 +22,9 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// The kinds of event. Every start has exactly one end, however the turn stops.
+// The kinds of event. Every start has exactly one end, however the turn stops. Only a tool call
+// can outlast its turn: one that ends with INPUT_REQUIRED leaves the waiting calls, and the
+// executions that they are inside, to be finished by the next turn under the same ids.
 type StreamKind int32
 
 const (
@@ -57,12 +59,16 @@ const (
 	StreamKind_STREAM_KIND_TOOL_EXECUTION_UPDATE StreamKind = 13
 	// The tool is over. See `phase`, `result_summary` and `error_summary`.
 	StreamKind_STREAM_KIND_TOOL_EXECUTION_END StreamKind = 14
-	// What the user said. It follows TURN_START and has a `user_message`.
+	// What the user said. It follows TURN_START, and also marks where a steering message was taken
+	// in. It has a `user_message`.
 	StreamKind_STREAM_KIND_USER_MESSAGE StreamKind = 15
 	// A model call is over, a failed or cancelled one too. It has a `model_call`.
 	StreamKind_STREAM_KIND_MODEL_CALL_END StreamKind = 16
 	// Data for the client to draw. It has a `card`.
 	StreamKind_STREAM_KIND_CARD StreamKind = 17
+	// The turn needs something from the client. It has an `input_request`. These come just before
+	// a TURN_END with reason INPUT_REQUIRED.
+	StreamKind_STREAM_KIND_INPUT_REQUEST StreamKind = 18
 )
 
 // Enum value maps for StreamKind.
@@ -86,6 +92,7 @@ var (
 		15: "STREAM_KIND_USER_MESSAGE",
 		16: "STREAM_KIND_MODEL_CALL_END",
 		17: "STREAM_KIND_CARD",
+		18: "STREAM_KIND_INPUT_REQUEST",
 	}
 	StreamKind_value = map[string]int32{
 		"STREAM_KIND_UNSPECIFIED":           0,
@@ -106,6 +113,7 @@ var (
 		"STREAM_KIND_USER_MESSAGE":          15,
 		"STREAM_KIND_MODEL_CALL_END":        16,
 		"STREAM_KIND_CARD":                  17,
+		"STREAM_KIND_INPUT_REQUEST":         18,
 	}
 )
 
@@ -262,6 +270,63 @@ func (FinishReason) EnumDescriptor() ([]byte, []int) {
 	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{2}
 }
 
+// The sorts of input that a turn can need.
+type InputKind int32
+
+const (
+	// Never sent.
+	InputKind_INPUT_KIND_UNSPECIFIED InputKind = 0
+	// Whether one of the server's tools may run with these arguments.
+	InputKind_INPUT_KIND_APPROVAL InputKind = 1
+	// The result of one of the request's `client_tools`.
+	InputKind_INPUT_KIND_CLIENT_TOOL InputKind = 2
+	// The value with which a graph goes on.
+	InputKind_INPUT_KIND_INTERRUPT InputKind = 3
+)
+
+// Enum value maps for InputKind.
+var (
+	InputKind_name = map[int32]string{
+		0: "INPUT_KIND_UNSPECIFIED",
+		1: "INPUT_KIND_APPROVAL",
+		2: "INPUT_KIND_CLIENT_TOOL",
+		3: "INPUT_KIND_INTERRUPT",
+	}
+	InputKind_value = map[string]int32{
+		"INPUT_KIND_UNSPECIFIED": 0,
+		"INPUT_KIND_APPROVAL":    1,
+		"INPUT_KIND_CLIENT_TOOL": 2,
+		"INPUT_KIND_INTERRUPT":   3,
+	}
+)
+
+func (x InputKind) Enum() *InputKind {
+	p := new(InputKind)
+	*p = x
+	return p
+}
+
+func (x InputKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (InputKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_turnwire_v1_events_proto_enumTypes[3].Descriptor()
+}
+
+func (InputKind) Type() protoreflect.EnumType {
+	return &file_turnwire_v1_events_proto_enumTypes[3]
+}
+
+func (x InputKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use InputKind.Descriptor instead.
+func (InputKind) EnumDescriptor() ([]byte, []int) {
+	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{3}
+}
+
 // Why a turn ended. The session can take another turn after any of them.
 type TurnEndReason int32
 
@@ -286,21 +351,27 @@ const (
 	TurnEndReason_TURN_END_REASON_ERROR TurnEndReason = 8
 	// The model or its provider refused to answer.
 	TurnEndReason_TURN_END_REASON_REFUSED TurnEndReason = 9
+	// One of the agent's guardrails blocked a message, a tool call or a reply.
+	TurnEndReason_TURN_END_REASON_GUARDRAIL TurnEndReason = 10
+	// The turn needs answers to its INPUT_REQUEST events.
+	TurnEndReason_TURN_END_REASON_INPUT_REQUIRED TurnEndReason = 11
 )
 
 // Enum value maps for TurnEndReason.
 var (
 	TurnEndReason_name = map[int32]string{
-		0: "TURN_END_REASON_UNSPECIFIED",
-		1: "TURN_END_REASON_COMPLETED",
-		2: "TURN_END_REASON_TOOL_TERMINATED",
-		3: "TURN_END_REASON_MAX_ROUNDS",
-		4: "TURN_END_REASON_TRUNCATED",
-		5: "TURN_END_REASON_CANCELLED",
-		6: "TURN_END_REASON_TIMED_OUT",
-		7: "TURN_END_REASON_INTERRUPTED",
-		8: "TURN_END_REASON_ERROR",
-		9: "TURN_END_REASON_REFUSED",
+		0:  "TURN_END_REASON_UNSPECIFIED",
+		1:  "TURN_END_REASON_COMPLETED",
+		2:  "TURN_END_REASON_TOOL_TERMINATED",
+		3:  "TURN_END_REASON_MAX_ROUNDS",
+		4:  "TURN_END_REASON_TRUNCATED",
+		5:  "TURN_END_REASON_CANCELLED",
+		6:  "TURN_END_REASON_TIMED_OUT",
+		7:  "TURN_END_REASON_INTERRUPTED",
+		8:  "TURN_END_REASON_ERROR",
+		9:  "TURN_END_REASON_REFUSED",
+		10: "TURN_END_REASON_GUARDRAIL",
+		11: "TURN_END_REASON_INPUT_REQUIRED",
 	}
 	TurnEndReason_value = map[string]int32{
 		"TURN_END_REASON_UNSPECIFIED":     0,
@@ -313,6 +384,8 @@ var (
 		"TURN_END_REASON_INTERRUPTED":     7,
 		"TURN_END_REASON_ERROR":           8,
 		"TURN_END_REASON_REFUSED":         9,
+		"TURN_END_REASON_GUARDRAIL":       10,
+		"TURN_END_REASON_INPUT_REQUIRED":  11,
 	}
 )
 
@@ -327,11 +400,11 @@ func (x TurnEndReason) String() string {
 }
 
 func (TurnEndReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnwire_v1_events_proto_enumTypes[3].Descriptor()
+	return file_turnwire_v1_events_proto_enumTypes[4].Descriptor()
 }
 
 func (TurnEndReason) Type() protoreflect.EnumType {
-	return &file_turnwire_v1_events_proto_enumTypes[3]
+	return &file_turnwire_v1_events_proto_enumTypes[4]
 }
 
 func (x TurnEndReason) Number() protoreflect.EnumNumber {
@@ -340,7 +413,7 @@ func (x TurnEndReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TurnEndReason.Descriptor instead.
 func (TurnEndReason) EnumDescriptor() ([]byte, []int) {
-	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{3}
+	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{4}
 }
 
 // The sorts of failure inside a turn.
@@ -369,6 +442,8 @@ const (
 	TurnErrorReason_TURN_ERROR_REASON_OUTPUT_LIMIT TurnErrorReason = 9
 	// The agent's own code raised an exception. The server's log has the details.
 	TurnErrorReason_TURN_ERROR_REASON_AGENT TurnErrorReason = 10
+	// A guardrail blocked something. The message is the reason that it gave.
+	TurnErrorReason_TURN_ERROR_REASON_GUARDRAIL TurnErrorReason = 11
 )
 
 // Enum value maps for TurnErrorReason.
@@ -385,6 +460,7 @@ var (
 		8:  "TURN_ERROR_REASON_INVALID_OUTPUT",
 		9:  "TURN_ERROR_REASON_OUTPUT_LIMIT",
 		10: "TURN_ERROR_REASON_AGENT",
+		11: "TURN_ERROR_REASON_GUARDRAIL",
 	}
 	TurnErrorReason_value = map[string]int32{
 		"TURN_ERROR_REASON_UNSPECIFIED":    0,
@@ -398,6 +474,7 @@ var (
 		"TURN_ERROR_REASON_INVALID_OUTPUT": 8,
 		"TURN_ERROR_REASON_OUTPUT_LIMIT":   9,
 		"TURN_ERROR_REASON_AGENT":          10,
+		"TURN_ERROR_REASON_GUARDRAIL":      11,
 	}
 )
 
@@ -412,11 +489,11 @@ func (x TurnErrorReason) String() string {
 }
 
 func (TurnErrorReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnwire_v1_events_proto_enumTypes[4].Descriptor()
+	return file_turnwire_v1_events_proto_enumTypes[5].Descriptor()
 }
 
 func (TurnErrorReason) Type() protoreflect.EnumType {
-	return &file_turnwire_v1_events_proto_enumTypes[4]
+	return &file_turnwire_v1_events_proto_enumTypes[5]
 }
 
 func (x TurnErrorReason) Number() protoreflect.EnumNumber {
@@ -425,7 +502,7 @@ func (x TurnErrorReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TurnErrorReason.Descriptor instead.
 func (TurnErrorReason) EnumDescriptor() ([]byte, []int) {
-	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{4}
+	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{5}
 }
 
 // One thing that happened in a session. It was stored before it was sent, and it never changes.
@@ -456,7 +533,8 @@ type StreamEvent struct {
 	// ERROR. It quotes an error that the tool raised on purpose; of any other it gives the type.
 	ErrorSummary *string `protobuf:"bytes,8,opt,name=error_summary,json=errorSummary,proto3,oneof" json:"error_summary,omitempty"`
 	// The model call that the event belongs to. A tool's execution carries the one that asked
-	// for it. Empty on TURN_START, USER_MESSAGE and TURN_END.
+	// for it. What an agent's own code writes has a stream too, which has no MODEL_CALL_END.
+	// Empty on TURN_*, USER_MESSAGE, and a CARD or INPUT_REQUEST that belongs to no call.
 	StreamId string `protobuf:"bytes,9,opt,name=stream_id,json=streamId,proto3" json:"stream_id,omitempty"`
 	// The turn that the event belongs to.
 	TurnId string `protobuf:"bytes,10,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
@@ -467,6 +545,9 @@ type StreamEvent struct {
 	Seq uint32 `protobuf:"varint,12,opt,name=seq,proto3" json:"seq,omitempty"`
 	// When it happened. Absent on TEXT_DELTA, THINKING_DELTA and TOOL_CALL_DELTA.
 	Time *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=time,proto3" json:"time,omitempty"`
+	// On a sub-agent's events, the `id` of the tool call that runs it. They lie inside that call's
+	// execution, and include no TURN_* or USER_MESSAGE.
+	ParentId string `protobuf:"bytes,14,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
 	// More about the event, for the kinds that have it.
 	//
 	// Types that are valid to be assigned to Detail:
@@ -475,6 +556,7 @@ type StreamEvent struct {
 	//	*StreamEvent_ModelCall
 	//	*StreamEvent_Card
 	//	*StreamEvent_Outcome
+	//	*StreamEvent_InputRequest
 	Detail        isStreamEvent_Detail `protobuf_oneof:"detail"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -601,6 +683,13 @@ func (x *StreamEvent) GetTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *StreamEvent) GetParentId() string {
+	if x != nil {
+		return x.ParentId
+	}
+	return ""
+}
+
 func (x *StreamEvent) GetDetail() isStreamEvent_Detail {
 	if x != nil {
 		return x.Detail
@@ -644,6 +733,15 @@ func (x *StreamEvent) GetOutcome() *Outcome {
 	return nil
 }
 
+func (x *StreamEvent) GetInputRequest() *InputRequest {
+	if x != nil {
+		if x, ok := x.Detail.(*StreamEvent_InputRequest); ok {
+			return x.InputRequest
+		}
+	}
+	return nil
+}
+
 type isStreamEvent_Detail interface {
 	isStreamEvent_Detail()
 }
@@ -668,6 +766,11 @@ type StreamEvent_Outcome struct {
 	Outcome *Outcome `protobuf:"bytes,23,opt,name=outcome,proto3,oneof"`
 }
 
+type StreamEvent_InputRequest struct {
+	// Set on INPUT_REQUEST.
+	InputRequest *InputRequest `protobuf:"bytes,24,opt,name=input_request,json=inputRequest,proto3,oneof"`
+}
+
 func (*StreamEvent_UserMessage) isStreamEvent_Detail() {}
 
 func (*StreamEvent_ModelCall) isStreamEvent_Detail() {}
@@ -675,6 +778,8 @@ func (*StreamEvent_ModelCall) isStreamEvent_Detail() {}
 func (*StreamEvent_Card) isStreamEvent_Detail() {}
 
 func (*StreamEvent_Outcome) isStreamEvent_Detail() {}
+
+func (*StreamEvent_InputRequest) isStreamEvent_Detail() {}
 
 // What the user said.
 type UserMessage struct {
@@ -1023,12 +1128,94 @@ func (x *Card) GetDataJson() string {
 	return ""
 }
 
+// Something that the client must answer, in the `answers` of the session's next request.
+type InputRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the answer must name. For an approval or a client tool it is the call's id.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// What sort of answer is needed.
+	Kind InputKind `protobuf:"varint,2,opt,name=kind,proto3,enum=turnwire.v1.InputKind" json:"kind,omitempty"`
+	// The tool's name, for an approval or a client tool.
+	Tool string `protobuf:"bytes,3,opt,name=tool,proto3" json:"tool,omitempty"`
+	// The call's arguments as JSON text, for an approval or a client tool.
+	ArgumentsJson string `protobuf:"bytes,4,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
+	// What a graph passed to `interrupt`, as JSON text, scrubbed of credentials.
+	ValueJson     string `protobuf:"bytes,5,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InputRequest) Reset() {
+	*x = InputRequest{}
+	mi := &file_turnwire_v1_events_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InputRequest) ProtoMessage() {}
+
+func (x *InputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_turnwire_v1_events_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InputRequest.ProtoReflect.Descriptor instead.
+func (*InputRequest) Descriptor() ([]byte, []int) {
+	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *InputRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *InputRequest) GetKind() InputKind {
+	if x != nil {
+		return x.Kind
+	}
+	return InputKind_INPUT_KIND_UNSPECIFIED
+}
+
+func (x *InputRequest) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *InputRequest) GetArgumentsJson() string {
+	if x != nil {
+		return x.ArgumentsJson
+	}
+	return ""
+}
+
+func (x *InputRequest) GetValueJson() string {
+	if x != nil {
+		return x.ValueJson
+	}
+	return ""
+}
+
 // How a turn ended.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Why it ended.
 	Reason TurnEndReason `protobuf:"varint,1,opt,name=reason,proto3,enum=turnwire.v1.TurnEndReason" json:"reason,omitempty"`
-	// What went wrong. Present only with reason ERROR.
+	// What went wrong. Present only with the reasons ERROR and GUARDRAIL.
 	Error *TurnError `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
 	// The sum over the turn's model calls, discarded ones included.
 	Usage *Usage `protobuf:"bytes,3,opt,name=usage,proto3" json:"usage,omitempty"`
@@ -1040,7 +1227,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_turnwire_v1_events_proto_msgTypes[6]
+	mi := &file_turnwire_v1_events_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1239,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_events_proto_msgTypes[6]
+	mi := &file_turnwire_v1_events_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1252,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{6}
+	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Outcome) GetReason() TurnEndReason {
@@ -1111,7 +1298,7 @@ type TurnError struct {
 
 func (x *TurnError) Reset() {
 	*x = TurnError{}
-	mi := &file_turnwire_v1_events_proto_msgTypes[7]
+	mi := &file_turnwire_v1_events_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1310,7 @@ func (x *TurnError) String() string {
 func (*TurnError) ProtoMessage() {}
 
 func (x *TurnError) ProtoReflect() protoreflect.Message {
-	mi := &file_turnwire_v1_events_proto_msgTypes[7]
+	mi := &file_turnwire_v1_events_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1323,7 @@ func (x *TurnError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnError.ProtoReflect.Descriptor instead.
 func (*TurnError) Descriptor() ([]byte, []int) {
-	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{7}
+	return file_turnwire_v1_events_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TurnError) GetReason() TurnErrorReason {
@@ -1164,7 +1351,7 @@ var File_turnwire_v1_events_proto protoreflect.FileDescriptor
 
 const file_turnwire_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnwire/v1/events.proto\x12\vturnwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x05\n" +
+	"\x18turnwire/v1/events.proto\x12\vturnwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x06\n" +
 	"\vStreamEvent\x12+\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x17.turnwire.v1.StreamKindR\x04kind\x12\x14\n" +
 	"\x05delta\x18\x02 \x01(\tR\x05delta\x12\x14\n" +
@@ -1180,12 +1367,14 @@ const file_turnwire_v1_events_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\v \x01(\tR\tsessionId\x12\x10\n" +
 	"\x03seq\x18\f \x01(\rR\x03seq\x12.\n" +
-	"\x04time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12=\n" +
+	"\x04time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1b\n" +
+	"\tparent_id\x18\x0e \x01(\tR\bparentId\x12=\n" +
 	"\fuser_message\x18\x14 \x01(\v2\x18.turnwire.v1.UserMessageH\x00R\vuserMessage\x127\n" +
 	"\n" +
 	"model_call\x18\x15 \x01(\v2\x16.turnwire.v1.ModelCallH\x00R\tmodelCall\x12'\n" +
 	"\x04card\x18\x16 \x01(\v2\x11.turnwire.v1.CardH\x00R\x04card\x120\n" +
-	"\aoutcome\x18\x17 \x01(\v2\x14.turnwire.v1.OutcomeH\x00R\aoutcomeB\b\n" +
+	"\aoutcome\x18\x17 \x01(\v2\x14.turnwire.v1.OutcomeH\x00R\aoutcome\x12@\n" +
+	"\rinput_request\x18\x18 \x01(\v2\x19.turnwire.v1.InputRequestH\x00R\finputRequestB\b\n" +
 	"\x06detailB\x11\n" +
 	"\x0f_result_summaryB\x10\n" +
 	"\x0e_error_summary\"\x7f\n" +
@@ -1220,7 +1409,14 @@ const file_turnwire_v1_events_proto_rawDesc = "" +
 	"\x13_cache_write_tokens\"7\n" +
 	"\x04Card\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
-	"\tdata_json\x18\x02 \x01(\tR\bdataJson\"\xb6\x01\n" +
+	"\tdata_json\x18\x02 \x01(\tR\bdataJson\"\xa4\x01\n" +
+	"\fInputRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x16.turnwire.v1.InputKindR\x04kind\x12\x12\n" +
+	"\x04tool\x18\x03 \x01(\tR\x04tool\x12%\n" +
+	"\x0earguments_json\x18\x04 \x01(\tR\rargumentsJson\x12\x1d\n" +
+	"\n" +
+	"value_json\x18\x05 \x01(\tR\tvalueJson\"\xb6\x01\n" +
 	"\aOutcome\x122\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1a.turnwire.v1.TurnEndReasonR\x06reason\x12,\n" +
 	"\x05error\x18\x02 \x01(\v2\x16.turnwire.v1.TurnErrorR\x05error\x12(\n" +
@@ -1230,7 +1426,7 @@ const file_turnwire_v1_events_proto_rawDesc = "" +
 	"\tTurnError\x124\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1c.turnwire.v1.TurnErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xb5\x04\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xd4\x04\n" +
 	"\n" +
 	"StreamKind\x12\x1b\n" +
 	"\x17STREAM_KIND_UNSPECIFIED\x10\x00\x12\x1a\n" +
@@ -1251,7 +1447,8 @@ const file_turnwire_v1_events_proto_rawDesc = "" +
 	"\x1eSTREAM_KIND_TOOL_EXECUTION_END\x10\x0e\x12\x1c\n" +
 	"\x18STREAM_KIND_USER_MESSAGE\x10\x0f\x12\x1e\n" +
 	"\x1aSTREAM_KIND_MODEL_CALL_END\x10\x10\x12\x14\n" +
-	"\x10STREAM_KIND_CARD\x10\x11*j\n" +
+	"\x10STREAM_KIND_CARD\x10\x11\x12\x1d\n" +
+	"\x19STREAM_KIND_INPUT_REQUEST\x10\x12*j\n" +
 	"\tToolPhase\x12\x1a\n" +
 	"\x16TOOL_PHASE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12TOOL_PHASE_RUNNING\x10\x01\x12\x13\n" +
@@ -1264,7 +1461,12 @@ const file_turnwire_v1_events_proto_rawDesc = "" +
 	"\x14FINISH_REASON_LENGTH\x10\x03\x12\x19\n" +
 	"\x15FINISH_REASON_REFUSED\x10\x04\x12\x17\n" +
 	"\x13FINISH_REASON_ERROR\x10\x05\x12\x1b\n" +
-	"\x17FINISH_REASON_CANCELLED\x10\x06*\xca\x02\n" +
+	"\x17FINISH_REASON_CANCELLED\x10\x06*v\n" +
+	"\tInputKind\x12\x1a\n" +
+	"\x16INPUT_KIND_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13INPUT_KIND_APPROVAL\x10\x01\x12\x1a\n" +
+	"\x16INPUT_KIND_CLIENT_TOOL\x10\x02\x12\x18\n" +
+	"\x14INPUT_KIND_INTERRUPT\x10\x03*\x8d\x03\n" +
 	"\rTurnEndReason\x12\x1f\n" +
 	"\x1bTURN_END_REASON_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19TURN_END_REASON_COMPLETED\x10\x01\x12#\n" +
@@ -1275,7 +1477,10 @@ const file_turnwire_v1_events_proto_rawDesc = "" +
 	"\x19TURN_END_REASON_TIMED_OUT\x10\x06\x12\x1f\n" +
 	"\x1bTURN_END_REASON_INTERRUPTED\x10\a\x12\x19\n" +
 	"\x15TURN_END_REASON_ERROR\x10\b\x12\x1b\n" +
-	"\x17TURN_END_REASON_REFUSED\x10\t*\xf3\x02\n" +
+	"\x17TURN_END_REASON_REFUSED\x10\t\x12\x1d\n" +
+	"\x19TURN_END_REASON_GUARDRAIL\x10\n" +
+	"\x12\"\n" +
+	"\x1eTURN_END_REASON_INPUT_REQUIRED\x10\v*\x94\x03\n" +
 	"\x0fTurnErrorReason\x12!\n" +
 	"\x1dTURN_ERROR_REASON_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15TURN_ERROR_REASON_KEY\x10\x01\x12\x1b\n" +
@@ -1288,7 +1493,8 @@ const file_turnwire_v1_events_proto_rawDesc = "" +
 	" TURN_ERROR_REASON_INVALID_OUTPUT\x10\b\x12\"\n" +
 	"\x1eTURN_ERROR_REASON_OUTPUT_LIMIT\x10\t\x12\x1b\n" +
 	"\x17TURN_ERROR_REASON_AGENT\x10\n" +
-	"B\x91\x01\n" +
+	"\x12\x1f\n" +
+	"\x1bTURN_ERROR_REASON_GUARDRAIL\x10\vB\x91\x01\n" +
 	"\x0fcom.turnwire.v1B\vEventsProtoP\x01Z$turnwire.invalid/turnwire/turnwirev1\xa2\x02\x03TXX\xaa\x02\vTurnwire.V1\xca\x02\vTurnwire\\V1\xe2\x02\x17Turnwire\\V1\\GPBMetadata\xea\x02\fTurnwire::V1b\x06proto3"
 
 var (
@@ -1303,45 +1509,49 @@ func file_turnwire_v1_events_proto_rawDescGZIP() []byte {
 	return file_turnwire_v1_events_proto_rawDescData
 }
 
-var file_turnwire_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_turnwire_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_turnwire_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_turnwire_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_turnwire_v1_events_proto_goTypes = []any{
 	(StreamKind)(0),               // 0: turnwire.v1.StreamKind
 	(ToolPhase)(0),                // 1: turnwire.v1.ToolPhase
 	(FinishReason)(0),             // 2: turnwire.v1.FinishReason
-	(TurnEndReason)(0),            // 3: turnwire.v1.TurnEndReason
-	(TurnErrorReason)(0),          // 4: turnwire.v1.TurnErrorReason
-	(*StreamEvent)(nil),           // 5: turnwire.v1.StreamEvent
-	(*UserMessage)(nil),           // 6: turnwire.v1.UserMessage
-	(*AttachmentInfo)(nil),        // 7: turnwire.v1.AttachmentInfo
-	(*ModelCall)(nil),             // 8: turnwire.v1.ModelCall
-	(*Usage)(nil),                 // 9: turnwire.v1.Usage
-	(*Card)(nil),                  // 10: turnwire.v1.Card
-	(*Outcome)(nil),               // 11: turnwire.v1.Outcome
-	(*TurnError)(nil),             // 12: turnwire.v1.TurnError
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(InputKind)(0),                // 3: turnwire.v1.InputKind
+	(TurnEndReason)(0),            // 4: turnwire.v1.TurnEndReason
+	(TurnErrorReason)(0),          // 5: turnwire.v1.TurnErrorReason
+	(*StreamEvent)(nil),           // 6: turnwire.v1.StreamEvent
+	(*UserMessage)(nil),           // 7: turnwire.v1.UserMessage
+	(*AttachmentInfo)(nil),        // 8: turnwire.v1.AttachmentInfo
+	(*ModelCall)(nil),             // 9: turnwire.v1.ModelCall
+	(*Usage)(nil),                 // 10: turnwire.v1.Usage
+	(*Card)(nil),                  // 11: turnwire.v1.Card
+	(*InputRequest)(nil),          // 12: turnwire.v1.InputRequest
+	(*Outcome)(nil),               // 13: turnwire.v1.Outcome
+	(*TurnError)(nil),             // 14: turnwire.v1.TurnError
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_turnwire_v1_events_proto_depIdxs = []int32{
 	0,  // 0: turnwire.v1.StreamEvent.kind:type_name -> turnwire.v1.StreamKind
 	1,  // 1: turnwire.v1.StreamEvent.phase:type_name -> turnwire.v1.ToolPhase
-	13, // 2: turnwire.v1.StreamEvent.time:type_name -> google.protobuf.Timestamp
-	6,  // 3: turnwire.v1.StreamEvent.user_message:type_name -> turnwire.v1.UserMessage
-	8,  // 4: turnwire.v1.StreamEvent.model_call:type_name -> turnwire.v1.ModelCall
-	10, // 5: turnwire.v1.StreamEvent.card:type_name -> turnwire.v1.Card
-	11, // 6: turnwire.v1.StreamEvent.outcome:type_name -> turnwire.v1.Outcome
-	7,  // 7: turnwire.v1.UserMessage.attachments:type_name -> turnwire.v1.AttachmentInfo
-	2,  // 8: turnwire.v1.ModelCall.finish_reason:type_name -> turnwire.v1.FinishReason
-	9,  // 9: turnwire.v1.ModelCall.usage:type_name -> turnwire.v1.Usage
-	12, // 10: turnwire.v1.ModelCall.error:type_name -> turnwire.v1.TurnError
-	3,  // 11: turnwire.v1.Outcome.reason:type_name -> turnwire.v1.TurnEndReason
-	12, // 12: turnwire.v1.Outcome.error:type_name -> turnwire.v1.TurnError
-	9,  // 13: turnwire.v1.Outcome.usage:type_name -> turnwire.v1.Usage
-	4,  // 14: turnwire.v1.TurnError.reason:type_name -> turnwire.v1.TurnErrorReason
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	15, // 2: turnwire.v1.StreamEvent.time:type_name -> google.protobuf.Timestamp
+	7,  // 3: turnwire.v1.StreamEvent.user_message:type_name -> turnwire.v1.UserMessage
+	9,  // 4: turnwire.v1.StreamEvent.model_call:type_name -> turnwire.v1.ModelCall
+	11, // 5: turnwire.v1.StreamEvent.card:type_name -> turnwire.v1.Card
+	13, // 6: turnwire.v1.StreamEvent.outcome:type_name -> turnwire.v1.Outcome
+	12, // 7: turnwire.v1.StreamEvent.input_request:type_name -> turnwire.v1.InputRequest
+	8,  // 8: turnwire.v1.UserMessage.attachments:type_name -> turnwire.v1.AttachmentInfo
+	2,  // 9: turnwire.v1.ModelCall.finish_reason:type_name -> turnwire.v1.FinishReason
+	10, // 10: turnwire.v1.ModelCall.usage:type_name -> turnwire.v1.Usage
+	14, // 11: turnwire.v1.ModelCall.error:type_name -> turnwire.v1.TurnError
+	3,  // 12: turnwire.v1.InputRequest.kind:type_name -> turnwire.v1.InputKind
+	4,  // 13: turnwire.v1.Outcome.reason:type_name -> turnwire.v1.TurnEndReason
+	14, // 14: turnwire.v1.Outcome.error:type_name -> turnwire.v1.TurnError
+	10, // 15: turnwire.v1.Outcome.usage:type_name -> turnwire.v1.Usage
+	5,  // 16: turnwire.v1.TurnError.reason:type_name -> turnwire.v1.TurnErrorReason
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_turnwire_v1_events_proto_init() }
@@ -1354,6 +1564,7 @@ func file_turnwire_v1_events_proto_init() {
 		(*StreamEvent_ModelCall)(nil),
 		(*StreamEvent_Card)(nil),
 		(*StreamEvent_Outcome)(nil),
+		(*StreamEvent_InputRequest)(nil),
 	}
 	file_turnwire_v1_events_proto_msgTypes[2].OneofWrappers = []any{}
 	file_turnwire_v1_events_proto_msgTypes[4].OneofWrappers = []any{}
@@ -1362,8 +1573,8 @@ func file_turnwire_v1_events_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnwire_v1_events_proto_rawDesc), len(file_turnwire_v1_events_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   8,
+			NumEnums:      6,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

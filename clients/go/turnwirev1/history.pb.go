@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Whether a turn is still running.
+// How far a turn has come.
 type TurnState int32
 
 const (
@@ -30,8 +30,10 @@ const (
 	TurnState_TURN_STATE_UNSPECIFIED TurnState = 0
 	// More events will come.
 	TurnState_TURN_STATE_RUNNING TurnState = 1
-	// Its TURN_END is stored.
+	// It has its outcome.
 	TurnState_TURN_STATE_ENDED TurnState = 2
+	// It is stored, and waits for the turns before it.
+	TurnState_TURN_STATE_QUEUED TurnState = 3
 )
 
 // Enum value maps for TurnState.
@@ -40,11 +42,13 @@ var (
 		0: "TURN_STATE_UNSPECIFIED",
 		1: "TURN_STATE_RUNNING",
 		2: "TURN_STATE_ENDED",
+		3: "TURN_STATE_QUEUED",
 	}
 	TurnState_value = map[string]int32{
 		"TURN_STATE_UNSPECIFIED": 0,
 		"TURN_STATE_RUNNING":     1,
 		"TURN_STATE_ENDED":       2,
+		"TURN_STATE_QUEUED":      3,
 	}
 )
 
@@ -164,21 +168,22 @@ type Turn struct {
 	TurnId string `protobuf:"bytes,1,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
 	// The session that it belongs to.
 	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// Whether it is still running.
+	// Whether it is waiting, running or over.
 	State TurnState `protobuf:"varint,3,opt,name=state,proto3,enum=turnwire.v1.TurnState" json:"state,omitempty"`
 	// What the user said.
 	UserMessages []*UserMessage `protobuf:"bytes,4,rep,name=user_messages,json=userMessages,proto3" json:"user_messages,omitempty"`
-	// What the agent said, with a blank line between model calls.
+	// What the agent said, with a blank line between streams. A sub-agent's text is only in `parts`.
 	Text string `protobuf:"bytes,5,opt,name=text,proto3" json:"text,omitempty"`
-	// The model's reasoning, with a blank line between model calls.
+	// The agent's reasoning, joined in the same way.
 	Thinking string `protobuf:"bytes,6,opt,name=thinking,proto3" json:"thinking,omitempty"`
-	// The tool calls, in the order in which the model asked for them.
+	// The tool calls, a sub-agent's too, in the order in which they were asked for. Calls that the
+	// turn before left waiting come first.
 	ToolCalls []*ToolCall `protobuf:"bytes,7,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	// The cards, in the order in which they were made.
 	Cards []*Card `protobuf:"bytes,8,rep,name=cards,proto3" json:"cards,omitempty"`
 	// How it ended. Absent while it runs.
 	Outcome *Outcome `protobuf:"bytes,9,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	// The `seq` of its TURN_START.
+	// The `seq` of its TURN_START, or 0 if it has no events yet.
 	FirstSeq uint32 `protobuf:"varint,10,opt,name=first_seq,json=firstSeq,proto3" json:"first_seq,omitempty"`
 	// The `seq` of the last event folded in. Watch from here to miss nothing and repeat nothing.
 	LastSeq uint32 `protobuf:"varint,11,opt,name=last_seq,json=lastSeq,proto3" json:"last_seq,omitempty"`
@@ -190,7 +195,9 @@ type Turn struct {
 	// When it began.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// When it ended. Absent while it runs.
-	EndTime       *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	EndTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// The input that it ended by asking for. Only a session's last turn can still be answered.
+	Pending       []*InputRequest `protobuf:"bytes,16,rep,name=pending,proto3" json:"pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -330,6 +337,13 @@ func (x *Turn) GetEndTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Turn) GetPending() []*InputRequest {
+	if x != nil {
+		return x.Pending
+	}
+	return nil
+}
+
 // One tool call and what came of it, exactly as its events said.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -338,14 +352,16 @@ type ToolCall struct {
 	// The tool's name.
 	Tool string `protobuf:"bytes,2,opt,name=tool,proto3" json:"tool,omitempty"`
 	// The arguments as the model wrote them, or `{}` if it wrote none. Not valid JSON if the model
-	// made a mistake, was cut off or is still writing.
+	// made a mistake, was cut off or is still writing. Empty for a call from the turn before.
 	ArgumentsJson string `protobuf:"bytes,3,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
 	// The phase of its last TOOL_EXECUTION_* event. Unset before the first.
 	Phase ToolPhase `protobuf:"varint,4,opt,name=phase,proto3,enum=turnwire.v1.ToolPhase" json:"phase,omitempty"`
 	// The `result_summary` of its TOOL_EXECUTION_END.
 	ResultSummary *string `protobuf:"bytes,5,opt,name=result_summary,json=resultSummary,proto3,oneof" json:"result_summary,omitempty"`
 	// The `error_summary` of its TOOL_EXECUTION_END.
-	ErrorSummary  *string `protobuf:"bytes,6,opt,name=error_summary,json=errorSummary,proto3,oneof" json:"error_summary,omitempty"`
+	ErrorSummary *string `protobuf:"bytes,6,opt,name=error_summary,json=errorSummary,proto3,oneof" json:"error_summary,omitempty"`
+	// The call that runs the sub-agent which made this one, if any.
+	ParentId      string `protobuf:"bytes,7,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,6 +438,13 @@ func (x *ToolCall) GetErrorSummary() string {
 	return ""
 }
 
+func (x *ToolCall) GetParentId() string {
+	if x != nil {
+		return x.ParentId
+	}
+	return ""
+}
+
 // One item of a turn's transcript.
 type TurnPart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -434,7 +457,9 @@ type TurnPart struct {
 	//	*TurnPart_Thinking
 	//	*TurnPart_ToolCallIndex
 	//	*TurnPart_CardIndex
-	Part          isTurnPart_Part `protobuf_oneof:"part"`
+	Part isTurnPart_Part `protobuf_oneof:"part"`
+	// The call that runs the sub-agent which made this item, if any.
+	ParentId      string `protobuf:"bytes,6,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -521,6 +546,13 @@ func (x *TurnPart) GetCardIndex() uint32 {
 	return 0
 }
 
+func (x *TurnPart) GetParentId() string {
+	if x != nil {
+		return x.ParentId
+	}
+	return ""
+}
+
 type isTurnPart_Part interface {
 	isTurnPart_Part()
 }
@@ -576,7 +608,7 @@ const file_turnwire_v1_history_proto_rawDesc = "" +
 	"activeTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdf\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x94\x05\n" +
 	"\x04Turn\x12\x17\n" +
 	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n" +
 	"\n" +
@@ -596,28 +628,32 @@ const file_turnwire_v1_history_proto_rawDesc = "" +
 	"\ttruncated\x18\r \x01(\bR\ttruncated\x129\n" +
 	"\n" +
 	"start_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
-	"\bend_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"\xfe\x01\n" +
+	"\bend_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x123\n" +
+	"\apending\x18\x10 \x03(\v2\x19.turnwire.v1.InputRequestR\apending\"\x9b\x02\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12%\n" +
 	"\x0earguments_json\x18\x03 \x01(\tR\rargumentsJson\x12,\n" +
 	"\x05phase\x18\x04 \x01(\x0e2\x16.turnwire.v1.ToolPhaseR\x05phase\x12*\n" +
 	"\x0eresult_summary\x18\x05 \x01(\tH\x00R\rresultSummary\x88\x01\x01\x12(\n" +
-	"\rerror_summary\x18\x06 \x01(\tH\x01R\ferrorSummary\x88\x01\x01B\x11\n" +
+	"\rerror_summary\x18\x06 \x01(\tH\x01R\ferrorSummary\x88\x01\x01\x12\x1b\n" +
+	"\tparent_id\x18\a \x01(\tR\bparentIdB\x11\n" +
 	"\x0f_result_summaryB\x10\n" +
-	"\x0e_error_summary\"\xc1\x01\n" +
+	"\x0e_error_summary\"\xde\x01\n" +
 	"\bTurnPart\x12.\n" +
 	"\x12user_message_index\x18\x01 \x01(\rH\x00R\x10userMessageIndex\x12\x14\n" +
 	"\x04text\x18\x02 \x01(\tH\x00R\x04text\x12\x1c\n" +
 	"\bthinking\x18\x03 \x01(\tH\x00R\bthinking\x12(\n" +
 	"\x0ftool_call_index\x18\x04 \x01(\rH\x00R\rtoolCallIndex\x12\x1f\n" +
 	"\n" +
-	"card_index\x18\x05 \x01(\rH\x00R\tcardIndexB\x06\n" +
-	"\x04part*U\n" +
+	"card_index\x18\x05 \x01(\rH\x00R\tcardIndex\x12\x1b\n" +
+	"\tparent_id\x18\x06 \x01(\tR\bparentIdB\x06\n" +
+	"\x04part*l\n" +
 	"\tTurnState\x12\x1a\n" +
 	"\x16TURN_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12TURN_STATE_RUNNING\x10\x01\x12\x14\n" +
-	"\x10TURN_STATE_ENDED\x10\x02B\x92\x01\n" +
+	"\x10TURN_STATE_ENDED\x10\x02\x12\x15\n" +
+	"\x11TURN_STATE_QUEUED\x10\x03B\x92\x01\n" +
 	"\x0fcom.turnwire.v1B\fHistoryProtoP\x01Z$turnwire.invalid/turnwire/turnwirev1\xa2\x02\x03TXX\xaa\x02\vTurnwire.V1\xca\x02\vTurnwire\\V1\xe2\x02\x17Turnwire\\V1\\GPBMetadata\xea\x02\fTurnwire::V1b\x06proto3"
 
 var (
@@ -645,7 +681,8 @@ var file_turnwire_v1_history_proto_goTypes = []any{
 	(*UserMessage)(nil),           // 7: turnwire.v1.UserMessage
 	(*Card)(nil),                  // 8: turnwire.v1.Card
 	(*Outcome)(nil),               // 9: turnwire.v1.Outcome
-	(ToolPhase)(0),                // 10: turnwire.v1.ToolPhase
+	(*InputRequest)(nil),          // 10: turnwire.v1.InputRequest
+	(ToolPhase)(0),                // 11: turnwire.v1.ToolPhase
 }
 var file_turnwire_v1_history_proto_depIdxs = []int32{
 	5,  // 0: turnwire.v1.Session.labels:type_name -> turnwire.v1.Session.LabelsEntry
@@ -659,12 +696,13 @@ var file_turnwire_v1_history_proto_depIdxs = []int32{
 	4,  // 8: turnwire.v1.Turn.parts:type_name -> turnwire.v1.TurnPart
 	6,  // 9: turnwire.v1.Turn.start_time:type_name -> google.protobuf.Timestamp
 	6,  // 10: turnwire.v1.Turn.end_time:type_name -> google.protobuf.Timestamp
-	10, // 11: turnwire.v1.ToolCall.phase:type_name -> turnwire.v1.ToolPhase
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	10, // 11: turnwire.v1.Turn.pending:type_name -> turnwire.v1.InputRequest
+	11, // 12: turnwire.v1.ToolCall.phase:type_name -> turnwire.v1.ToolPhase
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_turnwire_v1_history_proto_init() }

@@ -21,6 +21,48 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _OnBusy:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _OnBusyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_OnBusy.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ON_BUSY_UNSPECIFIED: _OnBusy.ValueType  # 0
+    """The same as REJECT."""
+    ON_BUSY_REJECT: _OnBusy.ValueType  # 1
+    """It is refused with FAILED_PRECONDITION."""
+    ON_BUSY_QUEUE: _OnBusy.ValueType  # 2
+    """It is stored, and runs after the turns before it. If one of those ends with INPUT_REQUIRED,
+    it goes on waiting until that is answered or declined.
+    """
+    ON_BUSY_INTERRUPT: _OnBusy.ValueType  # 3
+    """The running turn is cancelled, and this one runs next."""
+    ON_BUSY_STEER: _OnBusy.ValueType  # 4
+    """Its message joins the running turn before the next model call, under that turn's context, and
+    its stream begins at its own USER_MESSAGE. It becomes a queued turn instead if the turn ends
+    first, or if it asks for other settings than that turn has.
+    """
+
+class OnBusy(_OnBusy, metaclass=_OnBusyEnumTypeWrapper):
+    """What becomes of a request whose session is running a turn."""
+
+ON_BUSY_UNSPECIFIED: OnBusy.ValueType  # 0
+"""The same as REJECT."""
+ON_BUSY_REJECT: OnBusy.ValueType  # 1
+"""It is refused with FAILED_PRECONDITION."""
+ON_BUSY_QUEUE: OnBusy.ValueType  # 2
+"""It is stored, and runs after the turns before it. If one of those ends with INPUT_REQUIRED,
+it goes on waiting until that is answered or declined.
+"""
+ON_BUSY_INTERRUPT: OnBusy.ValueType  # 3
+"""The running turn is cancelled, and this one runs next."""
+ON_BUSY_STEER: OnBusy.ValueType  # 4
+"""Its message joins the running turn before the next model call, under that turn's context, and
+its stream begins at its own USER_MESSAGE. It becomes a queued turn instead if the turn ends
+first, or if it asks for other settings than that turn has.
+"""
+Global___OnBusy: _TypeAlias = OnBusy  # noqa: Y015
+
 class _Role:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -159,13 +201,16 @@ class ChatRequest(_message.Message):
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
     THINKING_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    CLIENT_TOOLS_FIELD_NUMBER: _builtins.int
+    ON_BUSY_FIELD_NUMBER: _builtins.int
     message: _builtins.str
-    """What the user says. It may be blank only if there are attachments."""
+    """What the user says. It may be blank only if there are attachments or answers."""
     session_id: _builtins.str
     """The session to continue. An unknown id makes a session of that id; empty makes a new one."""
     request_id: _builtins.str
     """Makes the request safe to repeat: a repeat attaches to the first one's turn. It may differ in
-    `after_seq`, `context` and `on_disconnect`, and may add the `session_id`.
+    `after_seq`, `context`, `on_busy` and `on_disconnect`, and may add the `session_id`.
     """
     after_seq: _builtins.int
     """On a repeat, sends only the events after this `seq`. When set, the call never starts a turn."""
@@ -179,9 +224,13 @@ class ChatRequest(_message.Message):
     """A JSON Schema, as text. The answer is validated against it and given as the outcome's
     `output_json`. It replaces the agent's own output type for this turn.
     """
+    on_busy: Global___OnBusy.ValueType
+    """What to do if the session is running a turn."""
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Values for this turn's tools and instructions, such as a user's id. Never served."""
+        """Values for this turn's tools and instructions, such as a user's id. They are never served, and
+        are kept only until the turn and the calls that it leaves waiting have finished.
+        """
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -194,6 +243,17 @@ class ChatRequest(_message.Message):
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attachment]:
         """Images and PDFs that go with `message`."""
+
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Answer]:
+        """One answer for each input request of the session's last turn. The turn that this starts
+        inherits that one's agent, context, client tools, thinking, schema and count of rounds; what
+        this request sets goes on top. A request with no answers declines all that is pending.
+        """
+
+    @_builtins.property
+    def client_tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClientTool]:
+        """Tools that the client runs. When the model calls one, the turn ends with INPUT_REQUIRED."""
 
     def __init__(
         self,
@@ -210,14 +270,85 @@ class ChatRequest(_message.Message):
         attachments: _abc.Iterable[Global___Attachment] | None = ...,
         thinking: Global___Thinking.ValueType = ...,
         output_schema_json: _builtins.str = ...,
+        answers: _abc.Iterable[Global___Answer] | None = ...,
+        client_tools: _abc.Iterable[Global___ClientTool] | None = ...,
+        on_busy: Global___OnBusy.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "agent", b"agent", "attachments", b"attachments", "context", b"context", "history", b"history", "labels", b"labels", "message", b"message", "on_disconnect", b"on_disconnect", "output_schema_json", b"output_schema_json", "request_id", b"request_id", "session_id", b"session_id", "thinking", b"thinking"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "agent", b"agent", "answers", b"answers", "attachments", b"attachments", "client_tools", b"client_tools", "context", b"context", "history", b"history", "labels", b"labels", "message", b"message", "on_busy", b"on_busy", "on_disconnect", b"on_disconnect", "output_schema_json", b"output_schema_json", "request_id", b"request_id", "session_id", b"session_id", "thinking", b"thinking"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ChatRequest: _TypeAlias = ChatRequest  # noqa: Y015
+
+@_typing.final
+class Answer(_message.Message):
+    """Answers one InputRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    APPROVED_FIELD_NUMBER: _builtins.int
+    RESULT_JSON_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The request's `id`. Required."""
+    approved: _builtins.bool
+    """For an approval, whether the call may run. An interrupt gets it as `true` or `false`."""
+    result_json: _builtins.str
+    """For a client tool, its result; for an interrupt, the value to go on with. JSON text."""
+    error: _builtins.str
+    """For a client tool, why it failed; for an approval, why it is declined. The model reads it."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        approved: _builtins.bool = ...,
+        result_json: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "approved", b"approved", "error", b"error", "result_json", b"result_json"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "approved", b"approved", "error", b"error", "id", b"id", "result_json", b"result_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["approved", "result_json", "error"]  # noqa: Y015
+    _WhichOneofArgType_answer: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_answer) -> _WhichOneofReturnType_answer | None: ...
+
+Global___Answer: _TypeAlias = Answer  # noqa: Y015
+
+@_typing.final
+class ClientTool(_message.Message):
+    """A tool that the model can call and the client runs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    PARAMETERS_JSON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Matches `[A-Za-z_][A-Za-z0-9_-]{0,63}`, and is not the name of one of the agent's own tools."""
+    description: _builtins.str
+    """What it does, for the model."""
+    parameters_json: _builtins.str
+    """The JSON Schema of its arguments, as text, of type "object". Empty means no arguments.
+    A call that does not match it fails, and is not sent to the client.
+    """
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        description: _builtins.str = ...,
+        parameters_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name", "parameters_json", b"parameters_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClientTool: _TypeAlias = ClientTool  # noqa: Y015
 
 @_typing.final
 class HistoryMessage(_message.Message):
@@ -378,7 +509,9 @@ class CancelTurnRequest(_message.Message):
     session_id: _builtins.str
     """The turn's session. Required."""
     turn_id: _builtins.str
-    """The turn to stop. Empty means the one that is running."""
+    """The turn to stop. Empty means the one that is running. A queued turn is cancelled at once,
+    and its events are written when its place in the queue comes.
+    """
     def __init__(
         self,
         *,
@@ -647,6 +780,64 @@ class DeleteSessionResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteSessionResponse: _TypeAlias = DeleteSessionResponse  # noqa: Y015
+
+@_typing.final
+class ForkSessionRequest(_message.Message):
+    """Asks for a copy of a session.
+
+    The copy has the same events, with the same `seq` and ids, under its own `session_id`. Request
+    ids do not attach to it, and input that was pending cannot be answered in it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    TURN_ID_FIELD_NUMBER: _builtins.int
+    NEW_SESSION_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """The session to copy. Required."""
+    turn_id: _builtins.str
+    """The last turn to keep, which must have ended. Empty means the last one that has."""
+    new_session_id: _builtins.str
+    """The copy's id, which no session may have yet. Empty makes one up."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        turn_id: _builtins.str = ...,
+        new_session_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["new_session_id", b"new_session_id", "session_id", b"session_id", "turn_id", b"turn_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForkSessionRequest: _TypeAlias = ForkSessionRequest  # noqa: Y015
+
+@_typing.final
+class ForkSessionResponse(_message.Message):
+    """Gives the copy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def session(self) -> _history_pb2.Session:
+        """The new session."""
+
+    def __init__(
+        self,
+        *,
+        session: _history_pb2.Session | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForkSessionResponse: _TypeAlias = ForkSessionResponse  # noqa: Y015
 
 @_typing.final
 class ListAgentsRequest(_message.Message):

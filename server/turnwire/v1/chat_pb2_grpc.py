@@ -73,6 +73,11 @@ class ChatServiceStub:
                 request_serializer=turnwire_dot_v1_dot_chat__pb2.DeleteSessionRequest.SerializeToString,
                 response_deserializer=turnwire_dot_v1_dot_chat__pb2.DeleteSessionResponse.FromString,
                 _registered_method=True)
+        self.ForkSession = channel.unary_unary(
+                '/turnwire.v1.ChatService/ForkSession',
+                request_serializer=turnwire_dot_v1_dot_chat__pb2.ForkSessionRequest.SerializeToString,
+                response_deserializer=turnwire_dot_v1_dot_chat__pb2.ForkSessionResponse.FromString,
+                _registered_method=True)
         self.ListAgents = channel.unary_unary(
                 '/turnwire.v1.ChatService/ListAgents',
                 request_serializer=turnwire_dot_v1_dot_chat__pb2.ListAgentsRequest.SerializeToString,
@@ -94,6 +99,9 @@ class ChatServiceServicer:
         message is stored, before the model is called. From then on a failure of the turn is reported
         by its TURN_END, and the call ends OK only after that event. After UNAVAILABLE, send the same
         request again with `after_seq` set.
+
+        A request that waits for a busy session gets its headers once it is stored, and heartbeats
+        until it is taken in. One that steers has no `turnwire-turn-id`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -136,6 +144,13 @@ class ChatServiceServicer:
 
     def DeleteSession(self, request, context):
         """Cancels a session's turn, ends its readers with NOT_FOUND, and erases it from the store.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForkSession(self, request, context):
+        """Copies a session up to the end of one of its turns, to regenerate an answer or edit a message.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -185,6 +200,11 @@ def add_ChatServiceServicer_to_server(servicer, server):
                     servicer.DeleteSession,
                     request_deserializer=turnwire_dot_v1_dot_chat__pb2.DeleteSessionRequest.FromString,
                     response_serializer=turnwire_dot_v1_dot_chat__pb2.DeleteSessionResponse.SerializeToString,
+            ),
+            'ForkSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkSession,
+                    request_deserializer=turnwire_dot_v1_dot_chat__pb2.ForkSessionRequest.FromString,
+                    response_serializer=turnwire_dot_v1_dot_chat__pb2.ForkSessionResponse.SerializeToString,
             ),
             'ListAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAgents,
@@ -385,6 +405,33 @@ class ChatService:
             '/turnwire.v1.ChatService/DeleteSession',
             turnwire_dot_v1_dot_chat__pb2.DeleteSessionRequest.SerializeToString,
             turnwire_dot_v1_dot_chat__pb2.DeleteSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForkSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnwire.v1.ChatService/ForkSession',
+            turnwire_dot_v1_dot_chat__pb2.ForkSessionRequest.SerializeToString,
+            turnwire_dot_v1_dot_chat__pb2.ForkSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

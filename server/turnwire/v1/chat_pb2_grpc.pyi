@@ -44,6 +44,9 @@ class ChatServiceStub:
     message is stored, before the model is called. From then on a failure of the turn is reported
     by its TURN_END, and the call ends OK only after that event. After UNAVAILABLE, send the same
     request again with `after_seq` set.
+
+    A request that waits for a busy session gets its headers once it is stored, and heartbeats
+    until it is taken in. One that steers has no `turnwire-turn-id`.
     """
     Watch: _grpc.UnaryStreamMultiCallable[_chat_pb2.WatchRequest, _chat_pb2.WatchResponse]
     """Streams a session's stored events from a cursor, and live ones if asked."""
@@ -57,6 +60,8 @@ class ChatServiceStub:
     """Lists sessions, last active first."""
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_chat_pb2.DeleteSessionRequest, _chat_pb2.DeleteSessionResponse]
     """Cancels a session's turn, ends its readers with NOT_FOUND, and erases it from the store."""
+    ForkSession: _grpc.UnaryUnaryMultiCallable[_chat_pb2.ForkSessionRequest, _chat_pb2.ForkSessionResponse]
+    """Copies a session up to the end of one of its turns, to regenerate an answer or edit a message."""
     ListAgents: _grpc.UnaryUnaryMultiCallable[_chat_pb2.ListAgentsRequest, _chat_pb2.ListAgentsResponse]
     """Lists the agents that this server runs, the default first."""
 
@@ -76,6 +81,9 @@ class ChatServiceAsyncStub(ChatServiceStub):
     message is stored, before the model is called. From then on a failure of the turn is reported
     by its TURN_END, and the call ends OK only after that event. After UNAVAILABLE, send the same
     request again with `after_seq` set.
+
+    A request that waits for a busy session gets its headers once it is stored, and heartbeats
+    until it is taken in. One that steers has no `turnwire-turn-id`.
     """
     Watch: _aio.UnaryStreamMultiCallable[_chat_pb2.WatchRequest, _chat_pb2.WatchResponse]  # type: ignore[assignment]
     """Streams a session's stored events from a cursor, and live ones if asked."""
@@ -89,6 +97,8 @@ class ChatServiceAsyncStub(ChatServiceStub):
     """Lists sessions, last active first."""
     DeleteSession: _aio.UnaryUnaryMultiCallable[_chat_pb2.DeleteSessionRequest, _chat_pb2.DeleteSessionResponse]  # type: ignore[assignment]
     """Cancels a session's turn, ends its readers with NOT_FOUND, and erases it from the store."""
+    ForkSession: _aio.UnaryUnaryMultiCallable[_chat_pb2.ForkSessionRequest, _chat_pb2.ForkSessionResponse]  # type: ignore[assignment]
+    """Copies a session up to the end of one of its turns, to regenerate an answer or edit a message."""
     ListAgents: _aio.UnaryUnaryMultiCallable[_chat_pb2.ListAgentsRequest, _chat_pb2.ListAgentsResponse]  # type: ignore[assignment]
     """Lists the agents that this server runs, the default first."""
 
@@ -111,6 +121,9 @@ class ChatServiceServicer(metaclass=_abc_1.ABCMeta):
         message is stored, before the model is called. From then on a failure of the turn is reported
         by its TURN_END, and the call ends OK only after that event. After UNAVAILABLE, send the same
         request again with `after_seq` set.
+
+        A request that waits for a busy session gets its headers once it is stored, and heartbeats
+        until it is taken in. One that steers has no `turnwire-turn-id`.
         """
 
     @_abc_1.abstractmethod
@@ -160,6 +173,14 @@ class ChatServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_chat_pb2.DeleteSessionResponse, _abc.Awaitable[_chat_pb2.DeleteSessionResponse]]:
         """Cancels a session's turn, ends its readers with NOT_FOUND, and erases it from the store."""
+
+    @_abc_1.abstractmethod
+    def ForkSession(
+        self,
+        request: _chat_pb2.ForkSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_chat_pb2.ForkSessionResponse, _abc.Awaitable[_chat_pb2.ForkSessionResponse]]:
+        """Copies a session up to the end of one of its turns, to regenerate an answer or edit a message."""
 
     @_abc_1.abstractmethod
     def ListAgents(

@@ -62,6 +62,18 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAVAILABLE: the server is stopping. Call again from the last `seq` that you saw."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 15
     """INTERNAL: a fault in the server. Its log has the details."""
+    ERROR_REASON_NOTHING_PENDING: _ErrorReason.ValueType  # 16
+    """FAILED_PRECONDITION: the request has answers, and the session waits for none: they have been
+    given or declined already. Metadata: `session_id`.
+    """
+    ERROR_REASON_QUEUE_FULL: _ErrorReason.ValueType  # 17
+    """RESOURCE_EXHAUSTED: as many requests wait for the session as may. The status also carries a
+    `google.rpc.RetryInfo`. Metadata: `session_id`, `limit`.
+    """
+    ERROR_REASON_SESSION_EXISTS: _ErrorReason.ValueType  # 18
+    """ALREADY_EXISTS: a session has the `new_session_id`. Metadata: `session_id`."""
+    ERROR_REASON_TURN_NOT_ENDED: _ErrorReason.ValueType  # 19
+    """FAILED_PRECONDITION: the turn to fork at has not ended. Metadata: `session_id`."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call was refused or broken off.
@@ -111,4 +123,16 @@ ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 14
 """UNAVAILABLE: the server is stopping. Call again from the last `seq` that you saw."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 15
 """INTERNAL: a fault in the server. Its log has the details."""
+ERROR_REASON_NOTHING_PENDING: ErrorReason.ValueType  # 16
+"""FAILED_PRECONDITION: the request has answers, and the session waits for none: they have been
+given or declined already. Metadata: `session_id`.
+"""
+ERROR_REASON_QUEUE_FULL: ErrorReason.ValueType  # 17
+"""RESOURCE_EXHAUSTED: as many requests wait for the session as may. The status also carries a
+`google.rpc.RetryInfo`. Metadata: `session_id`, `limit`.
+"""
+ERROR_REASON_SESSION_EXISTS: ErrorReason.ValueType  # 18
+"""ALREADY_EXISTS: a session has the `new_session_id`. Metadata: `session_id`."""
+ERROR_REASON_TURN_NOT_ENDED: ErrorReason.ValueType  # 19
+"""FAILED_PRECONDITION: the turn to fork at has not ended. Metadata: `session_id`."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

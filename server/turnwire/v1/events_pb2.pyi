@@ -59,14 +59,23 @@ class _StreamKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StreamKind
     STREAM_KIND_TOOL_EXECUTION_END: _StreamKind.ValueType  # 14
     """The tool is over. See `phase`, `result_summary` and `error_summary`."""
     STREAM_KIND_USER_MESSAGE: _StreamKind.ValueType  # 15
-    """What the user said. It follows TURN_START and has a `user_message`."""
+    """What the user said. It follows TURN_START, and also marks where a steering message was taken
+    in. It has a `user_message`.
+    """
     STREAM_KIND_MODEL_CALL_END: _StreamKind.ValueType  # 16
     """A model call is over, a failed or cancelled one too. It has a `model_call`."""
     STREAM_KIND_CARD: _StreamKind.ValueType  # 17
     """Data for the client to draw. It has a `card`."""
+    STREAM_KIND_INPUT_REQUEST: _StreamKind.ValueType  # 18
+    """The turn needs something from the client. It has an `input_request`. These come just before
+    a TURN_END with reason INPUT_REQUIRED.
+    """
 
 class StreamKind(_StreamKind, metaclass=_StreamKindEnumTypeWrapper):
-    """The kinds of event. Every start has exactly one end, however the turn stops."""
+    """The kinds of event. Every start has exactly one end, however the turn stops. Only a tool call
+    can outlast its turn: one that ends with INPUT_REQUIRED leaves the waiting calls, and the
+    executions that they are inside, to be finished by the next turn under the same ids.
+    """
 
 STREAM_KIND_UNSPECIFIED: StreamKind.ValueType  # 0
 """Never sent."""
@@ -101,11 +110,17 @@ STREAM_KIND_TOOL_EXECUTION_UPDATE: StreamKind.ValueType  # 13
 STREAM_KIND_TOOL_EXECUTION_END: StreamKind.ValueType  # 14
 """The tool is over. See `phase`, `result_summary` and `error_summary`."""
 STREAM_KIND_USER_MESSAGE: StreamKind.ValueType  # 15
-"""What the user said. It follows TURN_START and has a `user_message`."""
+"""What the user said. It follows TURN_START, and also marks where a steering message was taken
+in. It has a `user_message`.
+"""
 STREAM_KIND_MODEL_CALL_END: StreamKind.ValueType  # 16
 """A model call is over, a failed or cancelled one too. It has a `model_call`."""
 STREAM_KIND_CARD: StreamKind.ValueType  # 17
 """Data for the client to draw. It has a `card`."""
+STREAM_KIND_INPUT_REQUEST: StreamKind.ValueType  # 18
+"""The turn needs something from the client. It has an `input_request`. These come just before
+a TURN_END with reason INPUT_REQUIRED.
+"""
 Global___StreamKind: _TypeAlias = StreamKind  # noqa: Y015
 
 class _ToolPhase:
@@ -176,6 +191,34 @@ FINISH_REASON_CANCELLED: FinishReason.ValueType  # 6
 """The turn stopped first: it was cancelled, timed out or interrupted."""
 Global___FinishReason: _TypeAlias = FinishReason  # noqa: Y015
 
+class _InputKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _InputKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_InputKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    INPUT_KIND_UNSPECIFIED: _InputKind.ValueType  # 0
+    """Never sent."""
+    INPUT_KIND_APPROVAL: _InputKind.ValueType  # 1
+    """Whether one of the server's tools may run with these arguments."""
+    INPUT_KIND_CLIENT_TOOL: _InputKind.ValueType  # 2
+    """The result of one of the request's `client_tools`."""
+    INPUT_KIND_INTERRUPT: _InputKind.ValueType  # 3
+    """The value with which a graph goes on."""
+
+class InputKind(_InputKind, metaclass=_InputKindEnumTypeWrapper):
+    """The sorts of input that a turn can need."""
+
+INPUT_KIND_UNSPECIFIED: InputKind.ValueType  # 0
+"""Never sent."""
+INPUT_KIND_APPROVAL: InputKind.ValueType  # 1
+"""Whether one of the server's tools may run with these arguments."""
+INPUT_KIND_CLIENT_TOOL: InputKind.ValueType  # 2
+"""The result of one of the request's `client_tools`."""
+INPUT_KIND_INTERRUPT: InputKind.ValueType  # 3
+"""The value with which a graph goes on."""
+Global___InputKind: _TypeAlias = InputKind  # noqa: Y015
+
 class _TurnEndReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -202,6 +245,10 @@ class _TurnEndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TurnEnd
     """The turn failed. See the outcome's `error`."""
     TURN_END_REASON_REFUSED: _TurnEndReason.ValueType  # 9
     """The model or its provider refused to answer."""
+    TURN_END_REASON_GUARDRAIL: _TurnEndReason.ValueType  # 10
+    """One of the agent's guardrails blocked a message, a tool call or a reply."""
+    TURN_END_REASON_INPUT_REQUIRED: _TurnEndReason.ValueType  # 11
+    """The turn needs answers to its INPUT_REQUEST events."""
 
 class TurnEndReason(_TurnEndReason, metaclass=_TurnEndReasonEnumTypeWrapper):
     """Why a turn ended. The session can take another turn after any of them."""
@@ -226,6 +273,10 @@ TURN_END_REASON_ERROR: TurnEndReason.ValueType  # 8
 """The turn failed. See the outcome's `error`."""
 TURN_END_REASON_REFUSED: TurnEndReason.ValueType  # 9
 """The model or its provider refused to answer."""
+TURN_END_REASON_GUARDRAIL: TurnEndReason.ValueType  # 10
+"""One of the agent's guardrails blocked a message, a tool call or a reply."""
+TURN_END_REASON_INPUT_REQUIRED: TurnEndReason.ValueType  # 11
+"""The turn needs answers to its INPUT_REQUEST events."""
 Global___TurnEndReason: _TypeAlias = TurnEndReason  # noqa: Y015
 
 class _TurnErrorReason:
@@ -256,6 +307,8 @@ class _TurnErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TurnE
     """The turn wrote more than the server's limit on output."""
     TURN_ERROR_REASON_AGENT: _TurnErrorReason.ValueType  # 10
     """The agent's own code raised an exception. The server's log has the details."""
+    TURN_ERROR_REASON_GUARDRAIL: _TurnErrorReason.ValueType  # 11
+    """A guardrail blocked something. The message is the reason that it gave."""
 
 class TurnErrorReason(_TurnErrorReason, metaclass=_TurnErrorReasonEnumTypeWrapper):
     """The sorts of failure inside a turn."""
@@ -282,6 +335,8 @@ TURN_ERROR_REASON_OUTPUT_LIMIT: TurnErrorReason.ValueType  # 9
 """The turn wrote more than the server's limit on output."""
 TURN_ERROR_REASON_AGENT: TurnErrorReason.ValueType  # 10
 """The agent's own code raised an exception. The server's log has the details."""
+TURN_ERROR_REASON_GUARDRAIL: TurnErrorReason.ValueType  # 11
+"""A guardrail blocked something. The message is the reason that it gave."""
 Global___TurnErrorReason: _TypeAlias = TurnErrorReason  # noqa: Y015
 
 @_typing.final
@@ -308,10 +363,12 @@ class StreamEvent(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     SEQ_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
     USER_MESSAGE_FIELD_NUMBER: _builtins.int
     MODEL_CALL_FIELD_NUMBER: _builtins.int
     CARD_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    INPUT_REQUEST_FIELD_NUMBER: _builtins.int
     kind: Global___StreamKind.ValueType
     """What happened. Skip an event of a kind that you do not know, but keep its `seq`."""
     delta: _builtins.str
@@ -338,7 +395,8 @@ class StreamEvent(_message.Message):
     """
     stream_id: _builtins.str
     """The model call that the event belongs to. A tool's execution carries the one that asked
-    for it. Empty on TURN_START, USER_MESSAGE and TURN_END.
+    for it. What an agent's own code writes has a stream too, which has no MODEL_CALL_END.
+    Empty on TURN_*, USER_MESSAGE, and a CARD or INPUT_REQUEST that belongs to no call.
     """
     turn_id: _builtins.str
     """The turn that the event belongs to."""
@@ -347,6 +405,10 @@ class StreamEvent(_message.Message):
     seq: _builtins.int
     """The event's position in its session: from 1, with no gap or repeat. To resume, pass the
     last one that you handled as `after_seq`.
+    """
+    parent_id: _builtins.str
+    """On a sub-agent's events, the `id` of the tool call that runs it. They lie inside that call's
+    execution, and include no TURN_* or USER_MESSAGE.
     """
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
@@ -368,6 +430,10 @@ class StreamEvent(_message.Message):
     def outcome(self) -> Global___Outcome:
         """Set on TURN_END."""
 
+    @_builtins.property
+    def input_request(self) -> Global___InputRequest:
+        """Set on INPUT_REQUEST."""
+
     def __init__(
         self,
         *,
@@ -384,20 +450,22 @@ class StreamEvent(_message.Message):
         session_id: _builtins.str = ...,
         seq: _builtins.int = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
+        parent_id: _builtins.str = ...,
         user_message: Global___UserMessage | None = ...,
         model_call: Global___ModelCall | None = ...,
         card: Global___Card | None = ...,
         outcome: Global___Outcome | None = ...,
+        input_request: Global___InputRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary", "_result_summary", b"_result_summary", "card", b"card", "detail", b"detail", "error_summary", b"error_summary", "model_call", b"model_call", "outcome", b"outcome", "result_summary", b"result_summary", "time", b"time", "user_message", b"user_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary", "_result_summary", b"_result_summary", "card", b"card", "detail", b"detail", "error_summary", b"error_summary", "input_request", b"input_request", "model_call", b"model_call", "outcome", b"outcome", "result_summary", b"result_summary", "time", b"time", "user_message", b"user_message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary", "_result_summary", b"_result_summary", "card", b"card", "delta", b"delta", "detail", b"detail", "error_summary", b"error_summary", "id", b"id", "index", b"index", "kind", b"kind", "model_call", b"model_call", "outcome", b"outcome", "phase", b"phase", "result_summary", b"result_summary", "seq", b"seq", "session_id", b"session_id", "stream_id", b"stream_id", "time", b"time", "tool", b"tool", "turn_id", b"turn_id", "user_message", b"user_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary", "_result_summary", b"_result_summary", "card", b"card", "delta", b"delta", "detail", b"detail", "error_summary", b"error_summary", "id", b"id", "index", b"index", "input_request", b"input_request", "kind", b"kind", "model_call", b"model_call", "outcome", b"outcome", "parent_id", b"parent_id", "phase", b"phase", "result_summary", b"result_summary", "seq", b"seq", "session_id", b"session_id", "stream_id", b"stream_id", "time", b"time", "tool", b"tool", "turn_id", b"turn_id", "user_message", b"user_message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error_summary: _TypeAlias = _typing.Literal["error_summary"]  # noqa: Y015
     _WhichOneofArgType__error_summary: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary"]  # noqa: Y015
     _WhichOneofReturnType__result_summary: _TypeAlias = _typing.Literal["result_summary"]  # noqa: Y015
     _WhichOneofArgType__result_summary: _TypeAlias = _typing.Literal["_result_summary", b"_result_summary"]  # noqa: Y015
-    _WhichOneofReturnType_detail: _TypeAlias = _typing.Literal["user_message", "model_call", "card", "outcome"]  # noqa: Y015
+    _WhichOneofReturnType_detail: _TypeAlias = _typing.Literal["user_message", "model_call", "card", "outcome", "input_request"]  # noqa: Y015
     _WhichOneofArgType_detail: _TypeAlias = _typing.Literal["detail", b"detail"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error_summary) -> _WhichOneofReturnType__error_summary | None: ...
@@ -598,6 +666,44 @@ class Card(_message.Message):
 Global___Card: _TypeAlias = Card  # noqa: Y015
 
 @_typing.final
+class InputRequest(_message.Message):
+    """Something that the client must answer, in the `answers` of the session's next request."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    TOOL_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    VALUE_JSON_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """What the answer must name. For an approval or a client tool it is the call's id."""
+    kind: Global___InputKind.ValueType
+    """What sort of answer is needed."""
+    tool: _builtins.str
+    """The tool's name, for an approval or a client tool."""
+    arguments_json: _builtins.str
+    """The call's arguments as JSON text, for an approval or a client tool."""
+    value_json: _builtins.str
+    """What a graph passed to `interrupt`, as JSON text, scrubbed of credentials."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        kind: Global___InputKind.ValueType = ...,
+        tool: _builtins.str = ...,
+        arguments_json: _builtins.str = ...,
+        value_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "kind", b"kind", "tool", b"tool", "value_json", b"value_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InputRequest: _TypeAlias = InputRequest  # noqa: Y015
+
+@_typing.final
 class Outcome(_message.Message):
     """How a turn ended."""
 
@@ -613,7 +719,7 @@ class Outcome(_message.Message):
     """The validated answer as JSON text, if structured output was asked for and the turn completed."""
     @_builtins.property
     def error(self) -> Global___TurnError:
-        """What went wrong. Present only with reason ERROR."""
+        """What went wrong. Present only with the reasons ERROR and GUARDRAIL."""
 
     @_builtins.property
     def usage(self) -> Global___Usage:

@@ -32,17 +32,21 @@ class _TurnStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TurnState.V
     TURN_STATE_RUNNING: _TurnState.ValueType  # 1
     """More events will come."""
     TURN_STATE_ENDED: _TurnState.ValueType  # 2
-    """Its TURN_END is stored."""
+    """It has its outcome."""
+    TURN_STATE_QUEUED: _TurnState.ValueType  # 3
+    """It is stored, and waits for the turns before it."""
 
 class TurnState(_TurnState, metaclass=_TurnStateEnumTypeWrapper):
-    """Whether a turn is still running."""
+    """How far a turn has come."""
 
 TURN_STATE_UNSPECIFIED: TurnState.ValueType  # 0
 """Never sent."""
 TURN_STATE_RUNNING: TurnState.ValueType  # 1
 """More events will come."""
 TURN_STATE_ENDED: TurnState.ValueType  # 2
-"""Its TURN_END is stored."""
+"""It has its outcome."""
+TURN_STATE_QUEUED: TurnState.ValueType  # 3
+"""It is stored, and waits for the turns before it."""
 Global___TurnState: _TypeAlias = TurnState  # noqa: Y015
 
 @_typing.final
@@ -130,18 +134,19 @@ class Turn(_message.Message):
     TRUNCATED_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    PENDING_FIELD_NUMBER: _builtins.int
     turn_id: _builtins.str
     """Its id."""
     session_id: _builtins.str
     """The session that it belongs to."""
     state: Global___TurnState.ValueType
-    """Whether it is still running."""
+    """Whether it is waiting, running or over."""
     text: _builtins.str
-    """What the agent said, with a blank line between model calls."""
+    """What the agent said, with a blank line between streams. A sub-agent's text is only in `parts`."""
     thinking: _builtins.str
-    """The model's reasoning, with a blank line between model calls."""
+    """The agent's reasoning, joined in the same way."""
     first_seq: _builtins.int
-    """The `seq` of its TURN_START."""
+    """The `seq` of its TURN_START, or 0 if it has no events yet."""
     last_seq: _builtins.int
     """The `seq` of the last event folded in. Watch from here to miss nothing and repeat nothing."""
     truncated: _builtins.bool
@@ -154,7 +159,9 @@ class Turn(_message.Message):
 
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
-        """The tool calls, in the order in which the model asked for them."""
+        """The tool calls, a sub-agent's too, in the order in which they were asked for. Calls that the
+        turn before left waiting come first.
+        """
 
     @_builtins.property
     def cards(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Card]:
@@ -176,6 +183,10 @@ class Turn(_message.Message):
     def end_time(self) -> _timestamp_pb2.Timestamp:
         """When it ended. Absent while it runs."""
 
+    @_builtins.property
+    def pending(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.InputRequest]:
+        """The input that it ended by asking for. Only a session's last turn can still be answered."""
+
     def __init__(
         self,
         *,
@@ -194,10 +205,11 @@ class Turn(_message.Message):
         truncated: _builtins.bool = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        pending: _abc.Iterable[_events_pb2.InputRequest] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "outcome", b"outcome", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cards", b"cards", "end_time", b"end_time", "first_seq", b"first_seq", "last_seq", b"last_seq", "outcome", b"outcome", "parts", b"parts", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "text", b"text", "thinking", b"thinking", "tool_calls", b"tool_calls", "truncated", b"truncated", "turn_id", b"turn_id", "user_messages", b"user_messages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cards", b"cards", "end_time", b"end_time", "first_seq", b"first_seq", "last_seq", b"last_seq", "outcome", b"outcome", "parts", b"parts", "pending", b"pending", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "text", b"text", "thinking", b"thinking", "tool_calls", b"tool_calls", "truncated", b"truncated", "turn_id", b"turn_id", "user_messages", b"user_messages"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -215,13 +227,14 @@ class ToolCall(_message.Message):
     PHASE_FIELD_NUMBER: _builtins.int
     RESULT_SUMMARY_FIELD_NUMBER: _builtins.int
     ERROR_SUMMARY_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The `id` of its events."""
     tool: _builtins.str
     """The tool's name."""
     arguments_json: _builtins.str
     """The arguments as the model wrote them, or `{}` if it wrote none. Not valid JSON if the model
-    made a mistake, was cut off or is still writing.
+    made a mistake, was cut off or is still writing. Empty for a call from the turn before.
     """
     phase: _events_pb2.ToolPhase.ValueType
     """The phase of its last TOOL_EXECUTION_* event. Unset before the first."""
@@ -229,6 +242,8 @@ class ToolCall(_message.Message):
     """The `result_summary` of its TOOL_EXECUTION_END."""
     error_summary: _builtins.str
     """The `error_summary` of its TOOL_EXECUTION_END."""
+    parent_id: _builtins.str
+    """The call that runs the sub-agent which made this one, if any."""
     def __init__(
         self,
         *,
@@ -238,10 +253,11 @@ class ToolCall(_message.Message):
         phase: _events_pb2.ToolPhase.ValueType = ...,
         result_summary: _builtins.str | None = ...,
         error_summary: _builtins.str | None = ...,
+        parent_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary", "_result_summary", b"_result_summary", "error_summary", b"error_summary", "result_summary", b"result_summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary", "_result_summary", b"_result_summary", "arguments_json", b"arguments_json", "error_summary", b"error_summary", "id", b"id", "phase", b"phase", "result_summary", b"result_summary", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary", "_result_summary", b"_result_summary", "arguments_json", b"arguments_json", "error_summary", b"error_summary", "id", b"id", "parent_id", b"parent_id", "phase", b"phase", "result_summary", b"result_summary", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error_summary: _TypeAlias = _typing.Literal["error_summary"]  # noqa: Y015
     _WhichOneofArgType__error_summary: _TypeAlias = _typing.Literal["_error_summary", b"_error_summary"]  # noqa: Y015
@@ -265,6 +281,7 @@ class TurnPart(_message.Message):
     THINKING_FIELD_NUMBER: _builtins.int
     TOOL_CALL_INDEX_FIELD_NUMBER: _builtins.int
     CARD_INDEX_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
     user_message_index: _builtins.int
     """A position in the turn's `user_messages`."""
     text: _builtins.str
@@ -275,6 +292,8 @@ class TurnPart(_message.Message):
     """A position in the turn's `tool_calls`."""
     card_index: _builtins.int
     """A position in the turn's `cards`."""
+    parent_id: _builtins.str
+    """The call that runs the sub-agent which made this item, if any."""
     def __init__(
         self,
         *,
@@ -283,10 +302,11 @@ class TurnPart(_message.Message):
         thinking: _builtins.str = ...,
         tool_call_index: _builtins.int = ...,
         card_index: _builtins.int = ...,
+        parent_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["card_index", b"card_index", "part", b"part", "text", b"text", "thinking", b"thinking", "tool_call_index", b"tool_call_index", "user_message_index", b"user_message_index"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_index", b"card_index", "part", b"part", "text", b"text", "thinking", b"thinking", "tool_call_index", b"tool_call_index", "user_message_index", b"user_message_index"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card_index", b"card_index", "parent_id", b"parent_id", "part", b"part", "text", b"text", "thinking", b"thinking", "tool_call_index", b"tool_call_index", "user_message_index", b"user_message_index"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_part: _TypeAlias = _typing.Literal["user_message_index", "text", "thinking", "tool_call_index", "card_index"]  # noqa: Y015
     _WhichOneofArgType_part: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnwire/v1/chat.proto.
  */
 export const file_turnwire_v1_chat: GenFile = /*@__PURE__*/
-  fileDesc("ChZ0dXJud2lyZS92MS9jaGF0LnByb3RvEgt0dXJud2lyZS52MSKIBAoLQ2hhdFJlcXVlc3QSDwoHbWVzc2FnZRgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJEhIKCnJlcXVlc3RfaWQYAyABKAkSEQoJYWZ0ZXJfc2VxGAQgASgNEg0KBWFnZW50GAUgASgJEjYKB2NvbnRleHQYBiADKAsyJS50dXJud2lyZS52MS5DaGF0UmVxdWVzdC5Db250ZXh0RW50cnkSNAoGbGFiZWxzGAcgAygLMiQudHVybndpcmUudjEuQ2hhdFJlcXVlc3QuTGFiZWxzRW50cnkSLAoHaGlzdG9yeRgIIAMoCzIbLnR1cm53aXJlLnYxLkhpc3RvcnlNZXNzYWdlEjAKDW9uX2Rpc2Nvbm5lY3QYCSABKA4yGS50dXJud2lyZS52MS5PbkRpc2Nvbm5lY3QSLAoLYXR0YWNobWVudHMYCiADKAsyFy50dXJud2lyZS52MS5BdHRhY2htZW50EicKCHRoaW5raW5nGAsgASgOMhUudHVybndpcmUudjEuVGhpbmtpbmcSGgoSb3V0cHV0X3NjaGVtYV9qc29uGAwgASgJGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiPwoOSGlzdG9yeU1lc3NhZ2USHwoEcm9sZRgBIAEoDjIRLnR1cm53aXJlLnYxLlJvbGUSDAoEdGV4dBgCIAEoCSJXCgpBdHRhY2htZW50EhIKCm1lZGlhX3R5cGUYASABKAkSDAoEbmFtZRgCIAEoCRIOCgRkYXRhGAMgASgMSAASDQoDdXJsGAQgASgJSABCCAoGc291cmNlIjgKDENoYXRSZXNwb25zZRIoCgZldmVudHMYASADKAsyGC50dXJud2lyZS52MS5TdHJlYW1FdmVudCJWCgxXYXRjaFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhZnRlcl9zZXEYAiABKA0SDwoHdHVybl9pZBgDIAEoCRIOCgZmb2xsb3cYBCABKAgiOQoNV2F0Y2hSZXNwb25zZRIoCgZldmVudHMYASADKAsyGC50dXJud2lyZS52MS5TdHJlYW1FdmVudCI4ChFDYW5jZWxUdXJuUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkiOwoSQ2FuY2VsVHVyblJlc3BvbnNlEiUKB291dGNvbWUYASABKAsyFC50dXJud2lyZS52MS5PdXRjb21lIjUKDkdldFR1cm5SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHdHVybl9pZBgCIAEoCSIyCg9HZXRUdXJuUmVzcG9uc2USHwoEdHVybhgBIAEoCzIRLnR1cm53aXJlLnYxLlR1cm4iYwoQTGlzdFR1cm5zUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDG5ld2VzdF9maXJzdBgCIAEoCBIRCglwYWdlX3NpemUYAyABKAUSEgoKcGFnZV90b2tlbhgEIAEoCSJOChFMaXN0VHVybnNSZXNwb25zZRIgCgV0dXJucxgBIAMoCzIRLnR1cm53aXJlLnYxLlR1cm4SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIqkBChNMaXN0U2Vzc2lvbnNSZXF1ZXN0EjwKBmxhYmVscxgBIAMoCzIsLnR1cm53aXJlLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJXChRMaXN0U2Vzc2lvbnNSZXNwb25zZRImCghzZXNzaW9ucxgBIAMoCzIULnR1cm53aXJlLnYxLlNlc3Npb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIioKFERlbGV0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiFwoVRGVsZXRlU2Vzc2lvblJlc3BvbnNlIhMKEUxpc3RBZ2VudHNSZXF1ZXN0IjwKEkxpc3RBZ2VudHNSZXNwb25zZRImCgZhZ2VudHMYASADKAsyFi50dXJud2lyZS52MS5BZ2VudEluZm8iVAoJQWdlbnRJbmZvEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSJAoFdG9vbHMYAyADKAsyFS50dXJud2lyZS52MS5Ub29sSW5mbyJGCghUb29sSW5mbxIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhcKD3BhcmFtZXRlcnNfanNvbhgDIAEoCSo/CgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABINCglST0xFX1VTRVIQARISCg5ST0xFX0FTU0lTVEFOVBACKmMKDE9uRGlzY29ubmVjdBIdChlPTl9ESVNDT05ORUNUX1VOU1BFQ0lGSUVEEAASGgoWT05fRElTQ09OTkVDVF9DT05USU5VRRABEhgKFE9OX0RJU0NPTk5FQ1RfQ0FOQ0VMEAIqcAoIVGhpbmtpbmcSGAoUVEhJTktJTkdfVU5TUEVDSUZJRUQQABIQCgxUSElOS0lOR19PRkYQARIQCgxUSElOS0lOR19MT1cQAhITCg9USElOS0lOR19NRURJVU0QAxIRCg1USElOS0lOR19ISUdIEAQy6wQKC0NoYXRTZXJ2aWNlEj0KBENoYXQSGC50dXJud2lyZS52MS5DaGF0UmVxdWVzdBoZLnR1cm53aXJlLnYxLkNoYXRSZXNwb25zZTABEkAKBVdhdGNoEhkudHVybndpcmUudjEuV2F0Y2hSZXF1ZXN0GhoudHVybndpcmUudjEuV2F0Y2hSZXNwb25zZTABEk0KCkNhbmNlbFR1cm4SHi50dXJud2lyZS52MS5DYW5jZWxUdXJuUmVxdWVzdBofLnR1cm53aXJlLnYxLkNhbmNlbFR1cm5SZXNwb25zZRJECgdHZXRUdXJuEhsudHVybndpcmUudjEuR2V0VHVyblJlcXVlc3QaHC50dXJud2lyZS52MS5HZXRUdXJuUmVzcG9uc2USSgoJTGlzdFR1cm5zEh0udHVybndpcmUudjEuTGlzdFR1cm5zUmVxdWVzdBoeLnR1cm53aXJlLnYxLkxpc3RUdXJuc1Jlc3BvbnNlElMKDExpc3RTZXNzaW9ucxIgLnR1cm53aXJlLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QaIS50dXJud2lyZS52MS5MaXN0U2Vzc2lvbnNSZXNwb25zZRJWCg1EZWxldGVTZXNzaW9uEiEudHVybndpcmUudjEuRGVsZXRlU2Vzc2lvblJlcXVlc3QaIi50dXJud2lyZS52MS5EZWxldGVTZXNzaW9uUmVzcG9uc2USTQoKTGlzdEFnZW50cxIeLnR1cm53aXJlLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh8udHVybndpcmUudjEuTGlzdEFnZW50c1Jlc3BvbnNlQo8BCg9jb20udHVybndpcmUudjFCCUNoYXRQcm90b1ABWiR0dXJud2lyZS5pbnZhbGlkL3R1cm53aXJlL3R1cm53aXJldjGiAgNUWFiqAgtUdXJud2lyZS5WMcoCC1R1cm53aXJlXFYx4gIXVHVybndpcmVcVjFcR1BCTWV0YWRhdGHqAgxUdXJud2lyZTo6VjFiBnByb3RvMw", [file_turnwire_v1_events, file_turnwire_v1_history]);
+  fileDesc("ChZ0dXJud2lyZS92MS9jaGF0LnByb3RvEgt0dXJud2lyZS52MSKDBQoLQ2hhdFJlcXVlc3QSDwoHbWVzc2FnZRgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJEhIKCnJlcXVlc3RfaWQYAyABKAkSEQoJYWZ0ZXJfc2VxGAQgASgNEg0KBWFnZW50GAUgASgJEjYKB2NvbnRleHQYBiADKAsyJS50dXJud2lyZS52MS5DaGF0UmVxdWVzdC5Db250ZXh0RW50cnkSNAoGbGFiZWxzGAcgAygLMiQudHVybndpcmUudjEuQ2hhdFJlcXVlc3QuTGFiZWxzRW50cnkSLAoHaGlzdG9yeRgIIAMoCzIbLnR1cm53aXJlLnYxLkhpc3RvcnlNZXNzYWdlEjAKDW9uX2Rpc2Nvbm5lY3QYCSABKA4yGS50dXJud2lyZS52MS5PbkRpc2Nvbm5lY3QSLAoLYXR0YWNobWVudHMYCiADKAsyFy50dXJud2lyZS52MS5BdHRhY2htZW50EicKCHRoaW5raW5nGAsgASgOMhUudHVybndpcmUudjEuVGhpbmtpbmcSGgoSb3V0cHV0X3NjaGVtYV9qc29uGAwgASgJEiQKB2Fuc3dlcnMYDSADKAsyEy50dXJud2lyZS52MS5BbnN3ZXISLQoMY2xpZW50X3Rvb2xzGA4gAygLMhcudHVybndpcmUudjEuQ2xpZW50VG9vbBIkCgdvbl9idXN5GA8gASgOMhMudHVybndpcmUudjEuT25CdXN5Gi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiWgoGQW5zd2VyEgoKAmlkGAEgASgJEhIKCGFwcHJvdmVkGAIgASgISAASFQoLcmVzdWx0X2pzb24YAyABKAlIABIPCgVlcnJvchgEIAEoCUgAQggKBmFuc3dlciJICgpDbGllbnRUb29sEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSFwoPcGFyYW1ldGVyc19qc29uGAMgASgJIj8KDkhpc3RvcnlNZXNzYWdlEh8KBHJvbGUYASABKA4yES50dXJud2lyZS52MS5Sb2xlEgwKBHRleHQYAiABKAkiVwoKQXR0YWNobWVudBISCgptZWRpYV90eXBlGAEgASgJEgwKBG5hbWUYAiABKAkSDgoEZGF0YRgDIAEoDEgAEg0KA3VybBgEIAEoCUgAQggKBnNvdXJjZSI4CgxDaGF0UmVzcG9uc2USKAoGZXZlbnRzGAEgAygLMhgudHVybndpcmUudjEuU3RyZWFtRXZlbnQiVgoMV2F0Y2hSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJYWZ0ZXJfc2VxGAIgASgNEg8KB3R1cm5faWQYAyABKAkSDgoGZm9sbG93GAQgASgIIjkKDVdhdGNoUmVzcG9uc2USKAoGZXZlbnRzGAEgAygLMhgudHVybndpcmUudjEuU3RyZWFtRXZlbnQiOAoRQ2FuY2VsVHVyblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgd0dXJuX2lkGAIgASgJIjsKEkNhbmNlbFR1cm5SZXNwb25zZRIlCgdvdXRjb21lGAEgASgLMhQudHVybndpcmUudjEuT3V0Y29tZSI1Cg5HZXRUdXJuUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkiMgoPR2V0VHVyblJlc3BvbnNlEh8KBHR1cm4YASABKAsyES50dXJud2lyZS52MS5UdXJuImMKEExpc3RUdXJuc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxuZXdlc3RfZmlyc3QYAiABKAgSEQoJcGFnZV9zaXplGAMgASgFEhIKCnBhZ2VfdG9rZW4YBCABKAkiTgoRTGlzdFR1cm5zUmVzcG9uc2USIAoFdHVybnMYASADKAsyES50dXJud2lyZS52MS5UdXJuEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKpAQoTTGlzdFNlc3Npb25zUmVxdWVzdBI8CgZsYWJlbHMYASADKAsyLC50dXJud2lyZS52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0LkxhYmVsc0VudHJ5EhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiVwoUTGlzdFNlc3Npb25zUmVzcG9uc2USJgoIc2Vzc2lvbnMYASADKAsyFC50dXJud2lyZS52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSIqChREZWxldGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIhcKFURlbGV0ZVNlc3Npb25SZXNwb25zZSJRChJGb3JrU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgd0dXJuX2lkGAIgASgJEhYKDm5ld19zZXNzaW9uX2lkGAMgASgJIjwKE0ZvcmtTZXNzaW9uUmVzcG9uc2USJQoHc2Vzc2lvbhgBIAEoCzIULnR1cm53aXJlLnYxLlNlc3Npb24iEwoRTGlzdEFnZW50c1JlcXVlc3QiPAoSTGlzdEFnZW50c1Jlc3BvbnNlEiYKBmFnZW50cxgBIAMoCzIWLnR1cm53aXJlLnYxLkFnZW50SW5mbyJUCglBZ2VudEluZm8SDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIkCgV0b29scxgDIAMoCzIVLnR1cm53aXJlLnYxLlRvb2xJbmZvIkYKCFRvb2xJbmZvEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSFwoPcGFyYW1ldGVyc19qc29uGAMgASgJKnIKBk9uQnVzeRIXChNPTl9CVVNZX1VOU1BFQ0lGSUVEEAASEgoOT05fQlVTWV9SRUpFQ1QQARIRCg1PTl9CVVNZX1FVRVVFEAISFQoRT05fQlVTWV9JTlRFUlJVUFQQAxIRCg1PTl9CVVNZX1NURUVSEAQqPwoEUm9sZRIUChBST0xFX1VOU1BFQ0lGSUVEEAASDQoJUk9MRV9VU0VSEAESEgoOUk9MRV9BU1NJU1RBTlQQAipjCgxPbkRpc2Nvbm5lY3QSHQoZT05fRElTQ09OTkVDVF9VTlNQRUNJRklFRBAAEhoKFk9OX0RJU0NPTk5FQ1RfQ09OVElOVUUQARIYChRPTl9ESVNDT05ORUNUX0NBTkNFTBACKnAKCFRoaW5raW5nEhgKFFRISU5LSU5HX1VOU1BFQ0lGSUVEEAASEAoMVEhJTktJTkdfT0ZGEAESEAoMVEhJTktJTkdfTE9XEAISEwoPVEhJTktJTkdfTUVESVVNEAMSEQoNVEhJTktJTkdfSElHSBAEMr0FCgtDaGF0U2VydmljZRI9CgRDaGF0EhgudHVybndpcmUudjEuQ2hhdFJlcXVlc3QaGS50dXJud2lyZS52MS5DaGF0UmVzcG9uc2UwARJACgVXYXRjaBIZLnR1cm53aXJlLnYxLldhdGNoUmVxdWVzdBoaLnR1cm53aXJlLnYxLldhdGNoUmVzcG9uc2UwARJNCgpDYW5jZWxUdXJuEh4udHVybndpcmUudjEuQ2FuY2VsVHVyblJlcXVlc3QaHy50dXJud2lyZS52MS5DYW5jZWxUdXJuUmVzcG9uc2USRAoHR2V0VHVybhIbLnR1cm53aXJlLnYxLkdldFR1cm5SZXF1ZXN0GhwudHVybndpcmUudjEuR2V0VHVyblJlc3BvbnNlEkoKCUxpc3RUdXJucxIdLnR1cm53aXJlLnYxLkxpc3RUdXJuc1JlcXVlc3QaHi50dXJud2lyZS52MS5MaXN0VHVybnNSZXNwb25zZRJTCgxMaXN0U2Vzc2lvbnMSIC50dXJud2lyZS52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0GiEudHVybndpcmUudjEuTGlzdFNlc3Npb25zUmVzcG9uc2USVgoNRGVsZXRlU2Vzc2lvbhIhLnR1cm53aXJlLnYxLkRlbGV0ZVNlc3Npb25SZXF1ZXN0GiIudHVybndpcmUudjEuRGVsZXRlU2Vzc2lvblJlc3BvbnNlElAKC0ZvcmtTZXNzaW9uEh8udHVybndpcmUudjEuRm9ya1Nlc3Npb25SZXF1ZXN0GiAudHVybndpcmUudjEuRm9ya1Nlc3Npb25SZXNwb25zZRJNCgpMaXN0QWdlbnRzEh4udHVybndpcmUudjEuTGlzdEFnZW50c1JlcXVlc3QaHy50dXJud2lyZS52MS5MaXN0QWdlbnRzUmVzcG9uc2VCjwEKD2NvbS50dXJud2lyZS52MUIJQ2hhdFByb3RvUAFaJHR1cm53aXJlLmludmFsaWQvdHVybndpcmUvdHVybndpcmV2MaICA1RYWKoCC1R1cm53aXJlLlYxygILVHVybndpcmVcVjHiAhdUdXJud2lyZVxWMVxHUEJNZXRhZGF0YeoCDFR1cm53aXJlOjpWMWIGcHJvdG8z", [file_turnwire_v1_events, file_turnwire_v1_history]);
 
 /**
  * Asks for a turn. Only `message` is needed.
@@ -23,7 +23,7 @@ export const file_turnwire_v1_chat: GenFile = /*@__PURE__*/
  */
 export type ChatRequest = Message<"turnwire.v1.ChatRequest"> & {
   /**
-   * What the user says. It may be blank only if there are attachments.
+   * What the user says. It may be blank only if there are attachments or answers.
    *
    * @generated from field: string message = 1;
    */
@@ -38,7 +38,7 @@ export type ChatRequest = Message<"turnwire.v1.ChatRequest"> & {
 
   /**
    * Makes the request safe to repeat: a repeat attaches to the first one's turn. It may differ in
-   * `after_seq`, `context` and `on_disconnect`, and may add the `session_id`.
+   * `after_seq`, `context`, `on_busy` and `on_disconnect`, and may add the `session_id`.
    *
    * @generated from field: string request_id = 3;
    */
@@ -59,7 +59,8 @@ export type ChatRequest = Message<"turnwire.v1.ChatRequest"> & {
   agent: string;
 
   /**
-   * Values for this turn's tools and instructions, such as a user's id. Never served.
+   * Values for this turn's tools and instructions, such as a user's id. They are never served, and
+   * are kept only until the turn and the calls that it leaves waiting have finished.
    *
    * @generated from field: map<string, string> context = 6;
    */
@@ -107,6 +108,29 @@ export type ChatRequest = Message<"turnwire.v1.ChatRequest"> & {
    * @generated from field: string output_schema_json = 12;
    */
   outputSchemaJson: string;
+
+  /**
+   * One answer for each input request of the session's last turn. The turn that this starts
+   * inherits that one's agent, context, client tools, thinking, schema and count of rounds; what
+   * this request sets goes on top. A request with no answers declines all that is pending.
+   *
+   * @generated from field: repeated turnwire.v1.Answer answers = 13;
+   */
+  answers: Answer[];
+
+  /**
+   * Tools that the client runs. When the model calls one, the turn ends with INPUT_REQUIRED.
+   *
+   * @generated from field: repeated turnwire.v1.ClientTool client_tools = 14;
+   */
+  clientTools: ClientTool[];
+
+  /**
+   * What to do if the session is running a turn.
+   *
+   * @generated from field: turnwire.v1.OnBusy on_busy = 15;
+   */
+  onBusy: OnBusy;
 };
 
 /**
@@ -115,6 +139,94 @@ export type ChatRequest = Message<"turnwire.v1.ChatRequest"> & {
  */
 export const ChatRequestSchema: GenMessage<ChatRequest> = /*@__PURE__*/
   messageDesc(file_turnwire_v1_chat, 0);
+
+/**
+ * Answers one InputRequest.
+ *
+ * @generated from message turnwire.v1.Answer
+ */
+export type Answer = Message<"turnwire.v1.Answer"> & {
+  /**
+   * The request's `id`. Required.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The answer. Required.
+   *
+   * @generated from oneof turnwire.v1.Answer.answer
+   */
+  answer: {
+    /**
+     * For an approval, whether the call may run. An interrupt gets it as `true` or `false`.
+     *
+     * @generated from field: bool approved = 2;
+     */
+    value: boolean;
+    case: "approved";
+  } | {
+    /**
+     * For a client tool, its result; for an interrupt, the value to go on with. JSON text.
+     *
+     * @generated from field: string result_json = 3;
+     */
+    value: string;
+    case: "resultJson";
+  } | {
+    /**
+     * For a client tool, why it failed; for an approval, why it is declined. The model reads it.
+     *
+     * @generated from field: string error = 4;
+     */
+    value: string;
+    case: "error";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message turnwire.v1.Answer.
+ * Use `create(AnswerSchema)` to create a new message.
+ */
+export const AnswerSchema: GenMessage<Answer> = /*@__PURE__*/
+  messageDesc(file_turnwire_v1_chat, 1);
+
+/**
+ * A tool that the model can call and the client runs.
+ *
+ * @generated from message turnwire.v1.ClientTool
+ */
+export type ClientTool = Message<"turnwire.v1.ClientTool"> & {
+  /**
+   * Matches `[A-Za-z_][A-Za-z0-9_-]{0,63}`, and is not the name of one of the agent's own tools.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * What it does, for the model.
+   *
+   * @generated from field: string description = 2;
+   */
+  description: string;
+
+  /**
+   * The JSON Schema of its arguments, as text, of type "object". Empty means no arguments.
+   * A call that does not match it fails, and is not sent to the client.
+   *
+   * @generated from field: string parameters_json = 3;
+   */
+  parametersJson: string;
+};
+
+/**
+ * Describes the message turnwire.v1.ClientTool.
+ * Use `create(ClientToolSchema)` to create a new message.
+ */
+export const ClientToolSchema: GenMessage<ClientTool> = /*@__PURE__*/
+  messageDesc(file_turnwire_v1_chat, 2);
 
 /**
  * A message from a conversation that took place elsewhere.
@@ -142,7 +254,7 @@ export type HistoryMessage = Message<"turnwire.v1.HistoryMessage"> & {
  * Use `create(HistoryMessageSchema)` to create a new message.
  */
 export const HistoryMessageSchema: GenMessage<HistoryMessage> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 1);
+  messageDesc(file_turnwire_v1_chat, 3);
 
 /**
  * An image or a PDF for the model.
@@ -193,7 +305,7 @@ export type Attachment = Message<"turnwire.v1.Attachment"> & {
  * Use `create(AttachmentSchema)` to create a new message.
  */
 export const AttachmentSchema: GenMessage<Attachment> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 2);
+  messageDesc(file_turnwire_v1_chat, 4);
 
 /**
  * One frame of a turn.
@@ -215,7 +327,7 @@ export type ChatResponse = Message<"turnwire.v1.ChatResponse"> & {
  * Use `create(ChatResponseSchema)` to create a new message.
  */
 export const ChatResponseSchema: GenMessage<ChatResponse> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 3);
+  messageDesc(file_turnwire_v1_chat, 5);
 
 /**
  * Asks for a session's events. With neither `turn_id` nor `follow`, the call gives what is stored
@@ -258,7 +370,7 @@ export type WatchRequest = Message<"turnwire.v1.WatchRequest"> & {
  * Use `create(WatchRequestSchema)` to create a new message.
  */
 export const WatchRequestSchema: GenMessage<WatchRequest> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 4);
+  messageDesc(file_turnwire_v1_chat, 6);
 
 /**
  * One frame of a session.
@@ -279,7 +391,7 @@ export type WatchResponse = Message<"turnwire.v1.WatchResponse"> & {
  * Use `create(WatchResponseSchema)` to create a new message.
  */
 export const WatchResponseSchema: GenMessage<WatchResponse> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 5);
+  messageDesc(file_turnwire_v1_chat, 7);
 
 /**
  * Asks to stop a turn.
@@ -295,7 +407,8 @@ export type CancelTurnRequest = Message<"turnwire.v1.CancelTurnRequest"> & {
   sessionId: string;
 
   /**
-   * The turn to stop. Empty means the one that is running.
+   * The turn to stop. Empty means the one that is running. A queued turn is cancelled at once,
+   * and its events are written when its place in the queue comes.
    *
    * @generated from field: string turn_id = 2;
    */
@@ -307,7 +420,7 @@ export type CancelTurnRequest = Message<"turnwire.v1.CancelTurnRequest"> & {
  * Use `create(CancelTurnRequestSchema)` to create a new message.
  */
 export const CancelTurnRequestSchema: GenMessage<CancelTurnRequest> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 6);
+  messageDesc(file_turnwire_v1_chat, 8);
 
 /**
  * Says how a turn ended.
@@ -328,7 +441,7 @@ export type CancelTurnResponse = Message<"turnwire.v1.CancelTurnResponse"> & {
  * Use `create(CancelTurnResponseSchema)` to create a new message.
  */
 export const CancelTurnResponseSchema: GenMessage<CancelTurnResponse> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 7);
+  messageDesc(file_turnwire_v1_chat, 9);
 
 /**
  * Asks for one turn.
@@ -356,7 +469,7 @@ export type GetTurnRequest = Message<"turnwire.v1.GetTurnRequest"> & {
  * Use `create(GetTurnRequestSchema)` to create a new message.
  */
 export const GetTurnRequestSchema: GenMessage<GetTurnRequest> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 8);
+  messageDesc(file_turnwire_v1_chat, 10);
 
 /**
  * Gives one turn.
@@ -377,7 +490,7 @@ export type GetTurnResponse = Message<"turnwire.v1.GetTurnResponse"> & {
  * Use `create(GetTurnResponseSchema)` to create a new message.
  */
 export const GetTurnResponseSchema: GenMessage<GetTurnResponse> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 9);
+  messageDesc(file_turnwire_v1_chat, 11);
 
 /**
  * Asks for a page of a session's turns.
@@ -419,7 +532,7 @@ export type ListTurnsRequest = Message<"turnwire.v1.ListTurnsRequest"> & {
  * Use `create(ListTurnsRequestSchema)` to create a new message.
  */
 export const ListTurnsRequestSchema: GenMessage<ListTurnsRequest> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 10);
+  messageDesc(file_turnwire_v1_chat, 12);
 
 /**
  * One page of turns.
@@ -447,7 +560,7 @@ export type ListTurnsResponse = Message<"turnwire.v1.ListTurnsResponse"> & {
  * Use `create(ListTurnsResponseSchema)` to create a new message.
  */
 export const ListTurnsResponseSchema: GenMessage<ListTurnsResponse> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 11);
+  messageDesc(file_turnwire_v1_chat, 13);
 
 /**
  * Asks for a page of sessions.
@@ -482,7 +595,7 @@ export type ListSessionsRequest = Message<"turnwire.v1.ListSessionsRequest"> & {
  * Use `create(ListSessionsRequestSchema)` to create a new message.
  */
 export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 12);
+  messageDesc(file_turnwire_v1_chat, 14);
 
 /**
  * One page of sessions.
@@ -510,7 +623,7 @@ export type ListSessionsResponse = Message<"turnwire.v1.ListSessionsResponse"> &
  * Use `create(ListSessionsResponseSchema)` to create a new message.
  */
 export const ListSessionsResponseSchema: GenMessage<ListSessionsResponse> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 13);
+  messageDesc(file_turnwire_v1_chat, 15);
 
 /**
  * Asks to erase a session.
@@ -531,7 +644,7 @@ export type DeleteSessionRequest = Message<"turnwire.v1.DeleteSessionRequest"> &
  * Use `create(DeleteSessionRequestSchema)` to create a new message.
  */
 export const DeleteSessionRequestSchema: GenMessage<DeleteSessionRequest> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 14);
+  messageDesc(file_turnwire_v1_chat, 16);
 
 /**
  * Says that the session is erased.
@@ -546,7 +659,66 @@ export type DeleteSessionResponse = Message<"turnwire.v1.DeleteSessionResponse">
  * Use `create(DeleteSessionResponseSchema)` to create a new message.
  */
 export const DeleteSessionResponseSchema: GenMessage<DeleteSessionResponse> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 15);
+  messageDesc(file_turnwire_v1_chat, 17);
+
+/**
+ * Asks for a copy of a session.
+ *
+ * The copy has the same events, with the same `seq` and ids, under its own `session_id`. Request
+ * ids do not attach to it, and input that was pending cannot be answered in it.
+ *
+ * @generated from message turnwire.v1.ForkSessionRequest
+ */
+export type ForkSessionRequest = Message<"turnwire.v1.ForkSessionRequest"> & {
+  /**
+   * The session to copy. Required.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The last turn to keep, which must have ended. Empty means the last one that has.
+   *
+   * @generated from field: string turn_id = 2;
+   */
+  turnId: string;
+
+  /**
+   * The copy's id, which no session may have yet. Empty makes one up.
+   *
+   * @generated from field: string new_session_id = 3;
+   */
+  newSessionId: string;
+};
+
+/**
+ * Describes the message turnwire.v1.ForkSessionRequest.
+ * Use `create(ForkSessionRequestSchema)` to create a new message.
+ */
+export const ForkSessionRequestSchema: GenMessage<ForkSessionRequest> = /*@__PURE__*/
+  messageDesc(file_turnwire_v1_chat, 18);
+
+/**
+ * Gives the copy.
+ *
+ * @generated from message turnwire.v1.ForkSessionResponse
+ */
+export type ForkSessionResponse = Message<"turnwire.v1.ForkSessionResponse"> & {
+  /**
+   * The new session.
+   *
+   * @generated from field: turnwire.v1.Session session = 1;
+   */
+  session?: Session | undefined;
+};
+
+/**
+ * Describes the message turnwire.v1.ForkSessionResponse.
+ * Use `create(ForkSessionResponseSchema)` to create a new message.
+ */
+export const ForkSessionResponseSchema: GenMessage<ForkSessionResponse> = /*@__PURE__*/
+  messageDesc(file_turnwire_v1_chat, 19);
 
 /**
  * Asks which agents the server runs.
@@ -561,7 +733,7 @@ export type ListAgentsRequest = Message<"turnwire.v1.ListAgentsRequest"> & {
  * Use `create(ListAgentsRequestSchema)` to create a new message.
  */
 export const ListAgentsRequestSchema: GenMessage<ListAgentsRequest> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 16);
+  messageDesc(file_turnwire_v1_chat, 20);
 
 /**
  * Lists the server's agents.
@@ -582,7 +754,7 @@ export type ListAgentsResponse = Message<"turnwire.v1.ListAgentsResponse"> & {
  * Use `create(ListAgentsResponseSchema)` to create a new message.
  */
 export const ListAgentsResponseSchema: GenMessage<ListAgentsResponse> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 17);
+  messageDesc(file_turnwire_v1_chat, 21);
 
 /**
  * Describes an agent.
@@ -617,7 +789,7 @@ export type AgentInfo = Message<"turnwire.v1.AgentInfo"> & {
  * Use `create(AgentInfoSchema)` to create a new message.
  */
 export const AgentInfoSchema: GenMessage<AgentInfo> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 18);
+  messageDesc(file_turnwire_v1_chat, 22);
 
 /**
  * Describes a tool, as the model sees it.
@@ -652,7 +824,58 @@ export type ToolInfo = Message<"turnwire.v1.ToolInfo"> & {
  * Use `create(ToolInfoSchema)` to create a new message.
  */
 export const ToolInfoSchema: GenMessage<ToolInfo> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_chat, 19);
+  messageDesc(file_turnwire_v1_chat, 23);
+
+/**
+ * What becomes of a request whose session is running a turn.
+ *
+ * @generated from enum turnwire.v1.OnBusy
+ */
+export enum OnBusy {
+  /**
+   * The same as REJECT.
+   *
+   * @generated from enum value: ON_BUSY_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * It is refused with FAILED_PRECONDITION.
+   *
+   * @generated from enum value: ON_BUSY_REJECT = 1;
+   */
+  REJECT = 1,
+
+  /**
+   * It is stored, and runs after the turns before it. If one of those ends with INPUT_REQUIRED,
+   * it goes on waiting until that is answered or declined.
+   *
+   * @generated from enum value: ON_BUSY_QUEUE = 2;
+   */
+  QUEUE = 2,
+
+  /**
+   * The running turn is cancelled, and this one runs next.
+   *
+   * @generated from enum value: ON_BUSY_INTERRUPT = 3;
+   */
+  INTERRUPT = 3,
+
+  /**
+   * Its message joins the running turn before the next model call, under that turn's context, and
+   * its stream begins at its own USER_MESSAGE. It becomes a queued turn instead if the turn ends
+   * first, or if it asks for other settings than that turn has.
+   *
+   * @generated from enum value: ON_BUSY_STEER = 4;
+   */
+  STEER = 4,
+}
+
+/**
+ * Describes the enum turnwire.v1.OnBusy.
+ */
+export const OnBusySchema: GenEnum<OnBusy> = /*@__PURE__*/
+  enumDesc(file_turnwire_v1_chat, 0);
 
 /**
  * Who said a message.
@@ -686,7 +909,7 @@ export enum Role {
  * Describes the enum turnwire.v1.Role.
  */
 export const RoleSchema: GenEnum<Role> = /*@__PURE__*/
-  enumDesc(file_turnwire_v1_chat, 0);
+  enumDesc(file_turnwire_v1_chat, 1);
 
 /**
  * What becomes of a turn when its Chat call goes away.
@@ -720,7 +943,7 @@ export enum OnDisconnect {
  * Describes the enum turnwire.v1.OnDisconnect.
  */
 export const OnDisconnectSchema: GenEnum<OnDisconnect> = /*@__PURE__*/
-  enumDesc(file_turnwire_v1_chat, 1);
+  enumDesc(file_turnwire_v1_chat, 2);
 
 /**
  * How much a model should reason before it answers.
@@ -768,7 +991,7 @@ export enum Thinking {
  * Describes the enum turnwire.v1.Thinking.
  */
 export const ThinkingSchema: GenEnum<Thinking> = /*@__PURE__*/
-  enumDesc(file_turnwire_v1_chat, 2);
+  enumDesc(file_turnwire_v1_chat, 3);
 
 /**
  * Runs agents, and serves all that they do as one stored stream of events per session.
@@ -786,6 +1009,9 @@ export const ChatService: GenService<{
    * message is stored, before the model is called. From then on a failure of the turn is reported
    * by its TURN_END, and the call ends OK only after that event. After UNAVAILABLE, send the same
    * request again with `after_seq` set.
+   *
+   * A request that waits for a busy session gets its headers once it is stored, and heartbeats
+   * until it is taken in. One that steers has no `turnwire-turn-id`.
    *
    * @generated from rpc turnwire.v1.ChatService.Chat
    */
@@ -853,6 +1079,16 @@ export const ChatService: GenService<{
     methodKind: "unary";
     input: typeof DeleteSessionRequestSchema;
     output: typeof DeleteSessionResponseSchema;
+  },
+  /**
+   * Copies a session up to the end of one of its turns, to regenerate an answer or edit a message.
+   *
+   * @generated from rpc turnwire.v1.ChatService.ForkSession
+   */
+  forkSession: {
+    methodKind: "unary";
+    input: typeof ForkSessionRequestSchema;
+    output: typeof ForkSessionResponseSchema;
   },
   /**
    * Lists the agents that this server runs, the default first.

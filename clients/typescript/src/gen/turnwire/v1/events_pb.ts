@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnwire/v1/events.proto.
  */
 export const file_turnwire_v1_events: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJud2lyZS92MS9ldmVudHMucHJvdG8SC3R1cm53aXJlLnYxIpYECgtTdHJlYW1FdmVudBIlCgRraW5kGAEgASgOMhcudHVybndpcmUudjEuU3RyZWFtS2luZBINCgVkZWx0YRgCIAEoCRINCgVpbmRleBgDIAEoDRIKCgJpZBgEIAEoCRIMCgR0b29sGAUgASgJEiUKBXBoYXNlGAYgASgOMhYudHVybndpcmUudjEuVG9vbFBoYXNlEhsKDnJlc3VsdF9zdW1tYXJ5GAcgASgJSAGIAQESGgoNZXJyb3Jfc3VtbWFyeRgIIAEoCUgCiAEBEhEKCXN0cmVhbV9pZBgJIAEoCRIPCgd0dXJuX2lkGAogASgJEhIKCnNlc3Npb25faWQYCyABKAkSCwoDc2VxGAwgASgNEigKBHRpbWUYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjAKDHVzZXJfbWVzc2FnZRgUIAEoCzIYLnR1cm53aXJlLnYxLlVzZXJNZXNzYWdlSAASLAoKbW9kZWxfY2FsbBgVIAEoCzIWLnR1cm53aXJlLnYxLk1vZGVsQ2FsbEgAEiEKBGNhcmQYFiABKAsyES50dXJud2lyZS52MS5DYXJkSAASJwoHb3V0Y29tZRgXIAEoCzIULnR1cm53aXJlLnYxLk91dGNvbWVIAEIICgZkZXRhaWxCEQoPX3Jlc3VsdF9zdW1tYXJ5QhAKDl9lcnJvcl9zdW1tYXJ5ImEKC1VzZXJNZXNzYWdlEgwKBHRleHQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIwCgthdHRhY2htZW50cxgDIAMoCzIbLnR1cm53aXJlLnYxLkF0dGFjaG1lbnRJbmZvIloKDkF0dGFjaG1lbnRJbmZvEhIKCm1lZGlhX3R5cGUYASABKAkSDAoEbmFtZRgCIAEoCRIXCgpzaXplX2J5dGVzGAMgASgNSACIAQFCDQoLX3NpemVfYnl0ZXMiqQEKCU1vZGVsQ2FsbBINCgVtb2RlbBgBIAEoCRIwCg1maW5pc2hfcmVhc29uGAIgASgOMhkudHVybndpcmUudjEuRmluaXNoUmVhc29uEiEKBXVzYWdlGAMgASgLMhIudHVybndpcmUudjEuVXNhZ2USEQoJZGlzY2FyZGVkGAQgASgIEiUKBWVycm9yGAUgASgLMhYudHVybndpcmUudjEuVHVybkVycm9yIocCCgVVc2FnZRIZCgxpbnB1dF90b2tlbnMYASABKA1IAIgBARIaCg1vdXRwdXRfdG9rZW5zGAIgASgNSAGIAQESIAoTY2FjaGVkX2lucHV0X3Rva2VucxgDIAEoDUgCiAEBEh0KEHJlYXNvbmluZ190b2tlbnMYBCABKA1IA4gBARIfChJjYWNoZV93cml0ZV90b2tlbnMYBSABKA1IBIgBAUIPCg1faW5wdXRfdG9rZW5zQhAKDl9vdXRwdXRfdG9rZW5zQhYKFF9jYWNoZWRfaW5wdXRfdG9rZW5zQhMKEV9yZWFzb25pbmdfdG9rZW5zQhUKE19jYWNoZV93cml0ZV90b2tlbnMiJwoEQ2FyZBIMCgRuYW1lGAEgASgJEhEKCWRhdGFfanNvbhgCIAEoCSKUAQoHT3V0Y29tZRIqCgZyZWFzb24YASABKA4yGi50dXJud2lyZS52MS5UdXJuRW5kUmVhc29uEiUKBWVycm9yGAIgASgLMhYudHVybndpcmUudjEuVHVybkVycm9yEiEKBXVzYWdlGAMgASgLMhIudHVybndpcmUudjEuVXNhZ2USEwoLb3V0cHV0X2pzb24YBCABKAkiXQoJVHVybkVycm9yEiwKBnJlYXNvbhgBIAEoDjIcLnR1cm53aXJlLnYxLlR1cm5FcnJvclJlYXNvbhIPCgdtZXNzYWdlGAIgASgJEhEKCXJldHJ5YWJsZRgDIAEoCCq1BAoKU3RyZWFtS2luZBIbChdTVFJFQU1fS0lORF9VTlNQRUNJRklFRBAAEhoKFlNUUkVBTV9LSU5EX1RVUk5fU1RBUlQQARIYChRTVFJFQU1fS0lORF9UVVJOX0VORBACEhoKFlNUUkVBTV9LSU5EX1RFWFRfU1RBUlQQAxIaChZTVFJFQU1fS0lORF9URVhUX0RFTFRBEAQSGAoUU1RSRUFNX0tJTkRfVEVYVF9FTkQQBRIeChpTVFJFQU1fS0lORF9USElOS0lOR19TVEFSVBAGEh4KGlNUUkVBTV9LSU5EX1RISU5LSU5HX0RFTFRBEAcSHAoYU1RSRUFNX0tJTkRfVEhJTktJTkdfRU5EEAgSHwobU1RSRUFNX0tJTkRfVE9PTF9DQUxMX1NUQVJUEAkSHwobU1RSRUFNX0tJTkRfVE9PTF9DQUxMX0RFTFRBEAoSHQoZU1RSRUFNX0tJTkRfVE9PTF9DQUxMX0VORBALEiQKIFNUUkVBTV9LSU5EX1RPT0xfRVhFQ1VUSU9OX1NUQVJUEAwSJQohU1RSRUFNX0tJTkRfVE9PTF9FWEVDVVRJT05fVVBEQVRFEA0SIgoeU1RSRUFNX0tJTkRfVE9PTF9FWEVDVVRJT05fRU5EEA4SHAoYU1RSRUFNX0tJTkRfVVNFUl9NRVNTQUdFEA8SHgoaU1RSRUFNX0tJTkRfTU9ERUxfQ0FMTF9FTkQQEBIUChBTVFJFQU1fS0lORF9DQVJEEBEqagoJVG9vbFBoYXNlEhoKFlRPT0xfUEhBU0VfVU5TUEVDSUZJRUQQABIWChJUT09MX1BIQVNFX1JVTk5JTkcQARITCg9UT09MX1BIQVNFX0RPTkUQAhIUChBUT09MX1BIQVNFX0VSUk9SEAMqzgEKDEZpbmlzaFJlYXNvbhIdChlGSU5JU0hfUkVBU09OX1VOU1BFQ0lGSUVEEAASFgoSRklOSVNIX1JFQVNPTl9TVE9QEAESHAoYRklOSVNIX1JFQVNPTl9UT09MX0NBTExTEAISGAoURklOSVNIX1JFQVNPTl9MRU5HVEgQAxIZChVGSU5JU0hfUkVBU09OX1JFRlVTRUQQBBIXChNGSU5JU0hfUkVBU09OX0VSUk9SEAUSGwoXRklOSVNIX1JFQVNPTl9DQU5DRUxMRUQQBirKAgoNVHVybkVuZFJlYXNvbhIfChtUVVJOX0VORF9SRUFTT05fVU5TUEVDSUZJRUQQABIdChlUVVJOX0VORF9SRUFTT05fQ09NUExFVEVEEAESIwofVFVSTl9FTkRfUkVBU09OX1RPT0xfVEVSTUlOQVRFRBACEh4KGlRVUk5fRU5EX1JFQVNPTl9NQVhfUk9VTkRTEAMSHQoZVFVSTl9FTkRfUkVBU09OX1RSVU5DQVRFRBAEEh0KGVRVUk5fRU5EX1JFQVNPTl9DQU5DRUxMRUQQBRIdChlUVVJOX0VORF9SRUFTT05fVElNRURfT1VUEAYSHwobVFVSTl9FTkRfUkVBU09OX0lOVEVSUlVQVEVEEAcSGQoVVFVSTl9FTkRfUkVBU09OX0VSUk9SEAgSGwoXVFVSTl9FTkRfUkVBU09OX1JFRlVTRUQQCSrzAgoPVHVybkVycm9yUmVhc29uEiEKHVRVUk5fRVJST1JfUkVBU09OX1VOU1BFQ0lGSUVEEAASGQoVVFVSTl9FUlJPUl9SRUFTT05fS0VZEAESGwoXVFVSTl9FUlJPUl9SRUFTT05fUVVPVEEQAhIaChZUVVJOX0VSUk9SX1JFQVNPTl9SQVRFEAMSHgoaVFVSTl9FUlJPUl9SRUFTT05fT1ZFUkxPQUQQBBIdChlUVVJOX0VSUk9SX1JFQVNPTl9DT05URVhUEAUSIQodVFVSTl9FUlJPUl9SRUFTT05fQkFEX1JFUVVFU1QQBhIgChxUVVJOX0VSUk9SX1JFQVNPTl9DT05ORUNUSU9OEAcSJAogVFVSTl9FUlJPUl9SRUFTT05fSU5WQUxJRF9PVVRQVVQQCBIiCh5UVVJOX0VSUk9SX1JFQVNPTl9PVVRQVVRfTElNSVQQCRIbChdUVVJOX0VSUk9SX1JFQVNPTl9BR0VOVBAKQpEBCg9jb20udHVybndpcmUudjFCC0V2ZW50c1Byb3RvUAFaJHR1cm53aXJlLmludmFsaWQvdHVybndpcmUvdHVybndpcmV2MaICA1RYWKoCC1R1cm53aXJlLlYxygILVHVybndpcmVcVjHiAhdUdXJud2lyZVxWMVxHUEJNZXRhZGF0YeoCDFR1cm53aXJlOjpWMWIGcHJvdG8z", [file_google_protobuf_timestamp]);
+  fileDesc("Chh0dXJud2lyZS92MS9ldmVudHMucHJvdG8SC3R1cm53aXJlLnYxIt0ECgtTdHJlYW1FdmVudBIlCgRraW5kGAEgASgOMhcudHVybndpcmUudjEuU3RyZWFtS2luZBINCgVkZWx0YRgCIAEoCRINCgVpbmRleBgDIAEoDRIKCgJpZBgEIAEoCRIMCgR0b29sGAUgASgJEiUKBXBoYXNlGAYgASgOMhYudHVybndpcmUudjEuVG9vbFBoYXNlEhsKDnJlc3VsdF9zdW1tYXJ5GAcgASgJSAGIAQESGgoNZXJyb3Jfc3VtbWFyeRgIIAEoCUgCiAEBEhEKCXN0cmVhbV9pZBgJIAEoCRIPCgd0dXJuX2lkGAogASgJEhIKCnNlc3Npb25faWQYCyABKAkSCwoDc2VxGAwgASgNEigKBHRpbWUYDSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhEKCXBhcmVudF9pZBgOIAEoCRIwCgx1c2VyX21lc3NhZ2UYFCABKAsyGC50dXJud2lyZS52MS5Vc2VyTWVzc2FnZUgAEiwKCm1vZGVsX2NhbGwYFSABKAsyFi50dXJud2lyZS52MS5Nb2RlbENhbGxIABIhCgRjYXJkGBYgASgLMhEudHVybndpcmUudjEuQ2FyZEgAEicKB291dGNvbWUYFyABKAsyFC50dXJud2lyZS52MS5PdXRjb21lSAASMgoNaW5wdXRfcmVxdWVzdBgYIAEoCzIZLnR1cm53aXJlLnYxLklucHV0UmVxdWVzdEgAQggKBmRldGFpbEIRCg9fcmVzdWx0X3N1bW1hcnlCEAoOX2Vycm9yX3N1bW1hcnkiYQoLVXNlck1lc3NhZ2USDAoEdGV4dBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJEjAKC2F0dGFjaG1lbnRzGAMgAygLMhsudHVybndpcmUudjEuQXR0YWNobWVudEluZm8iWgoOQXR0YWNobWVudEluZm8SEgoKbWVkaWFfdHlwZRgBIAEoCRIMCgRuYW1lGAIgASgJEhcKCnNpemVfYnl0ZXMYAyABKA1IAIgBAUINCgtfc2l6ZV9ieXRlcyKpAQoJTW9kZWxDYWxsEg0KBW1vZGVsGAEgASgJEjAKDWZpbmlzaF9yZWFzb24YAiABKA4yGS50dXJud2lyZS52MS5GaW5pc2hSZWFzb24SIQoFdXNhZ2UYAyABKAsyEi50dXJud2lyZS52MS5Vc2FnZRIRCglkaXNjYXJkZWQYBCABKAgSJQoFZXJyb3IYBSABKAsyFi50dXJud2lyZS52MS5UdXJuRXJyb3IihwIKBVVzYWdlEhkKDGlucHV0X3Rva2VucxgBIAEoDUgAiAEBEhoKDW91dHB1dF90b2tlbnMYAiABKA1IAYgBARIgChNjYWNoZWRfaW5wdXRfdG9rZW5zGAMgASgNSAKIAQESHQoQcmVhc29uaW5nX3Rva2VucxgEIAEoDUgDiAEBEh8KEmNhY2hlX3dyaXRlX3Rva2VucxgFIAEoDUgEiAEBQg8KDV9pbnB1dF90b2tlbnNCEAoOX291dHB1dF90b2tlbnNCFgoUX2NhY2hlZF9pbnB1dF90b2tlbnNCEwoRX3JlYXNvbmluZ190b2tlbnNCFQoTX2NhY2hlX3dyaXRlX3Rva2VucyInCgRDYXJkEgwKBG5hbWUYASABKAkSEQoJZGF0YV9qc29uGAIgASgJInoKDElucHV0UmVxdWVzdBIKCgJpZBgBIAEoCRIkCgRraW5kGAIgASgOMhYudHVybndpcmUudjEuSW5wdXRLaW5kEgwKBHRvb2wYAyABKAkSFgoOYXJndW1lbnRzX2pzb24YBCABKAkSEgoKdmFsdWVfanNvbhgFIAEoCSKUAQoHT3V0Y29tZRIqCgZyZWFzb24YASABKA4yGi50dXJud2lyZS52MS5UdXJuRW5kUmVhc29uEiUKBWVycm9yGAIgASgLMhYudHVybndpcmUudjEuVHVybkVycm9yEiEKBXVzYWdlGAMgASgLMhIudHVybndpcmUudjEuVXNhZ2USEwoLb3V0cHV0X2pzb24YBCABKAkiXQoJVHVybkVycm9yEiwKBnJlYXNvbhgBIAEoDjIcLnR1cm53aXJlLnYxLlR1cm5FcnJvclJlYXNvbhIPCgdtZXNzYWdlGAIgASgJEhEKCXJldHJ5YWJsZRgDIAEoCCrUBAoKU3RyZWFtS2luZBIbChdTVFJFQU1fS0lORF9VTlNQRUNJRklFRBAAEhoKFlNUUkVBTV9LSU5EX1RVUk5fU1RBUlQQARIYChRTVFJFQU1fS0lORF9UVVJOX0VORBACEhoKFlNUUkVBTV9LSU5EX1RFWFRfU1RBUlQQAxIaChZTVFJFQU1fS0lORF9URVhUX0RFTFRBEAQSGAoUU1RSRUFNX0tJTkRfVEVYVF9FTkQQBRIeChpTVFJFQU1fS0lORF9USElOS0lOR19TVEFSVBAGEh4KGlNUUkVBTV9LSU5EX1RISU5LSU5HX0RFTFRBEAcSHAoYU1RSRUFNX0tJTkRfVEhJTktJTkdfRU5EEAgSHwobU1RSRUFNX0tJTkRfVE9PTF9DQUxMX1NUQVJUEAkSHwobU1RSRUFNX0tJTkRfVE9PTF9DQUxMX0RFTFRBEAoSHQoZU1RSRUFNX0tJTkRfVE9PTF9DQUxMX0VORBALEiQKIFNUUkVBTV9LSU5EX1RPT0xfRVhFQ1VUSU9OX1NUQVJUEAwSJQohU1RSRUFNX0tJTkRfVE9PTF9FWEVDVVRJT05fVVBEQVRFEA0SIgoeU1RSRUFNX0tJTkRfVE9PTF9FWEVDVVRJT05fRU5EEA4SHAoYU1RSRUFNX0tJTkRfVVNFUl9NRVNTQUdFEA8SHgoaU1RSRUFNX0tJTkRfTU9ERUxfQ0FMTF9FTkQQEBIUChBTVFJFQU1fS0lORF9DQVJEEBESHQoZU1RSRUFNX0tJTkRfSU5QVVRfUkVRVUVTVBASKmoKCVRvb2xQaGFzZRIaChZUT09MX1BIQVNFX1VOU1BFQ0lGSUVEEAASFgoSVE9PTF9QSEFTRV9SVU5OSU5HEAESEwoPVE9PTF9QSEFTRV9ET05FEAISFAoQVE9PTF9QSEFTRV9FUlJPUhADKs4BCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhwKGEZJTklTSF9SRUFTT05fVE9PTF9DQUxMUxACEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAMSGQoVRklOSVNIX1JFQVNPTl9SRUZVU0VEEAQSFwoTRklOSVNIX1JFQVNPTl9FUlJPUhAFEhsKF0ZJTklTSF9SRUFTT05fQ0FOQ0VMTEVEEAYqdgoJSW5wdXRLaW5kEhoKFklOUFVUX0tJTkRfVU5TUEVDSUZJRUQQABIXChNJTlBVVF9LSU5EX0FQUFJPVkFMEAESGgoWSU5QVVRfS0lORF9DTElFTlRfVE9PTBACEhgKFElOUFVUX0tJTkRfSU5URVJSVVBUEAMqjQMKDVR1cm5FbmRSZWFzb24SHwobVFVSTl9FTkRfUkVBU09OX1VOU1BFQ0lGSUVEEAASHQoZVFVSTl9FTkRfUkVBU09OX0NPTVBMRVRFRBABEiMKH1RVUk5fRU5EX1JFQVNPTl9UT09MX1RFUk1JTkFURUQQAhIeChpUVVJOX0VORF9SRUFTT05fTUFYX1JPVU5EUxADEh0KGVRVUk5fRU5EX1JFQVNPTl9UUlVOQ0FURUQQBBIdChlUVVJOX0VORF9SRUFTT05fQ0FOQ0VMTEVEEAUSHQoZVFVSTl9FTkRfUkVBU09OX1RJTUVEX09VVBAGEh8KG1RVUk5fRU5EX1JFQVNPTl9JTlRFUlJVUFRFRBAHEhkKFVRVUk5fRU5EX1JFQVNPTl9FUlJPUhAIEhsKF1RVUk5fRU5EX1JFQVNPTl9SRUZVU0VEEAkSHQoZVFVSTl9FTkRfUkVBU09OX0dVQVJEUkFJTBAKEiIKHlRVUk5fRU5EX1JFQVNPTl9JTlBVVF9SRVFVSVJFRBALKpQDCg9UdXJuRXJyb3JSZWFzb24SIQodVFVSTl9FUlJPUl9SRUFTT05fVU5TUEVDSUZJRUQQABIZChVUVVJOX0VSUk9SX1JFQVNPTl9LRVkQARIbChdUVVJOX0VSUk9SX1JFQVNPTl9RVU9UQRACEhoKFlRVUk5fRVJST1JfUkVBU09OX1JBVEUQAxIeChpUVVJOX0VSUk9SX1JFQVNPTl9PVkVSTE9BRBAEEh0KGVRVUk5fRVJST1JfUkVBU09OX0NPTlRFWFQQBRIhCh1UVVJOX0VSUk9SX1JFQVNPTl9CQURfUkVRVUVTVBAGEiAKHFRVUk5fRVJST1JfUkVBU09OX0NPTk5FQ1RJT04QBxIkCiBUVVJOX0VSUk9SX1JFQVNPTl9JTlZBTElEX09VVFBVVBAIEiIKHlRVUk5fRVJST1JfUkVBU09OX09VVFBVVF9MSU1JVBAJEhsKF1RVUk5fRVJST1JfUkVBU09OX0FHRU5UEAoSHwobVFVSTl9FUlJPUl9SRUFTT05fR1VBUkRSQUlMEAtCkQEKD2NvbS50dXJud2lyZS52MUILRXZlbnRzUHJvdG9QAVokdHVybndpcmUuaW52YWxpZC90dXJud2lyZS90dXJud2lyZXYxogIDVFhYqgILVHVybndpcmUuVjHKAgtUdXJud2lyZVxWMeICF1R1cm53aXJlXFYxXEdQQk1ldGFkYXRh6gIMVHVybndpcmU6OlYxYgZwcm90bzM", [file_google_protobuf_timestamp]);
 
 /**
  * One thing that happened in a session. It was stored before it was sent, and it never changes.
@@ -86,7 +86,8 @@ export type StreamEvent = Message<"turnwire.v1.StreamEvent"> & {
 
   /**
    * The model call that the event belongs to. A tool's execution carries the one that asked
-   * for it. Empty on TURN_START, USER_MESSAGE and TURN_END.
+   * for it. What an agent's own code writes has a stream too, which has no MODEL_CALL_END.
+   * Empty on TURN_*, USER_MESSAGE, and a CARD or INPUT_REQUEST that belongs to no call.
    *
    * @generated from field: string stream_id = 9;
    */
@@ -120,6 +121,14 @@ export type StreamEvent = Message<"turnwire.v1.StreamEvent"> & {
    * @generated from field: google.protobuf.Timestamp time = 13;
    */
   time?: Timestamp | undefined;
+
+  /**
+   * On a sub-agent's events, the `id` of the tool call that runs it. They lie inside that call's
+   * execution, and include no TURN_* or USER_MESSAGE.
+   *
+   * @generated from field: string parent_id = 14;
+   */
+  parentId: string;
 
   /**
    * More about the event, for the kinds that have it.
@@ -158,6 +167,14 @@ export type StreamEvent = Message<"turnwire.v1.StreamEvent"> & {
      */
     value: Outcome;
     case: "outcome";
+  } | {
+    /**
+     * Set on INPUT_REQUEST.
+     *
+     * @generated from field: turnwire.v1.InputRequest input_request = 24;
+     */
+    value: InputRequest;
+    case: "inputRequest";
   } | { case: undefined; value?: undefined };
 };
 
@@ -365,6 +382,55 @@ export const CardSchema: GenMessage<Card> = /*@__PURE__*/
   messageDesc(file_turnwire_v1_events, 5);
 
 /**
+ * Something that the client must answer, in the `answers` of the session's next request.
+ *
+ * @generated from message turnwire.v1.InputRequest
+ */
+export type InputRequest = Message<"turnwire.v1.InputRequest"> & {
+  /**
+   * What the answer must name. For an approval or a client tool it is the call's id.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * What sort of answer is needed.
+   *
+   * @generated from field: turnwire.v1.InputKind kind = 2;
+   */
+  kind: InputKind;
+
+  /**
+   * The tool's name, for an approval or a client tool.
+   *
+   * @generated from field: string tool = 3;
+   */
+  tool: string;
+
+  /**
+   * The call's arguments as JSON text, for an approval or a client tool.
+   *
+   * @generated from field: string arguments_json = 4;
+   */
+  argumentsJson: string;
+
+  /**
+   * What a graph passed to `interrupt`, as JSON text, scrubbed of credentials.
+   *
+   * @generated from field: string value_json = 5;
+   */
+  valueJson: string;
+};
+
+/**
+ * Describes the message turnwire.v1.InputRequest.
+ * Use `create(InputRequestSchema)` to create a new message.
+ */
+export const InputRequestSchema: GenMessage<InputRequest> = /*@__PURE__*/
+  messageDesc(file_turnwire_v1_events, 6);
+
+/**
  * How a turn ended.
  *
  * @generated from message turnwire.v1.Outcome
@@ -378,7 +444,7 @@ export type Outcome = Message<"turnwire.v1.Outcome"> & {
   reason: TurnEndReason;
 
   /**
-   * What went wrong. Present only with reason ERROR.
+   * What went wrong. Present only with the reasons ERROR and GUARDRAIL.
    *
    * @generated from field: turnwire.v1.TurnError error = 2;
    */
@@ -404,7 +470,7 @@ export type Outcome = Message<"turnwire.v1.Outcome"> & {
  * Use `create(OutcomeSchema)` to create a new message.
  */
 export const OutcomeSchema: GenMessage<Outcome> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_events, 6);
+  messageDesc(file_turnwire_v1_events, 7);
 
 /**
  * A failure inside a turn. A request that is refused gets a gRPC status instead: see ErrorReason.
@@ -439,10 +505,12 @@ export type TurnError = Message<"turnwire.v1.TurnError"> & {
  * Use `create(TurnErrorSchema)` to create a new message.
  */
 export const TurnErrorSchema: GenMessage<TurnError> = /*@__PURE__*/
-  messageDesc(file_turnwire_v1_events, 7);
+  messageDesc(file_turnwire_v1_events, 8);
 
 /**
- * The kinds of event. Every start has exactly one end, however the turn stops.
+ * The kinds of event. Every start has exactly one end, however the turn stops. Only a tool call
+ * can outlast its turn: one that ends with INPUT_REQUIRED leaves the waiting calls, and the
+ * executions that they are inside, to be finished by the next turn under the same ids.
  *
  * @generated from enum turnwire.v1.StreamKind
  */
@@ -554,7 +622,8 @@ export enum StreamKind {
   TOOL_EXECUTION_END = 14,
 
   /**
-   * What the user said. It follows TURN_START and has a `user_message`.
+   * What the user said. It follows TURN_START, and also marks where a steering message was taken
+   * in. It has a `user_message`.
    *
    * @generated from enum value: STREAM_KIND_USER_MESSAGE = 15;
    */
@@ -573,6 +642,14 @@ export enum StreamKind {
    * @generated from enum value: STREAM_KIND_CARD = 17;
    */
   CARD = 17,
+
+  /**
+   * The turn needs something from the client. It has an `input_request`. These come just before
+   * a TURN_END with reason INPUT_REQUIRED.
+   *
+   * @generated from enum value: STREAM_KIND_INPUT_REQUEST = 18;
+   */
+  INPUT_REQUEST = 18,
 }
 
 /**
@@ -685,6 +762,47 @@ export const FinishReasonSchema: GenEnum<FinishReason> = /*@__PURE__*/
   enumDesc(file_turnwire_v1_events, 2);
 
 /**
+ * The sorts of input that a turn can need.
+ *
+ * @generated from enum turnwire.v1.InputKind
+ */
+export enum InputKind {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: INPUT_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Whether one of the server's tools may run with these arguments.
+   *
+   * @generated from enum value: INPUT_KIND_APPROVAL = 1;
+   */
+  APPROVAL = 1,
+
+  /**
+   * The result of one of the request's `client_tools`.
+   *
+   * @generated from enum value: INPUT_KIND_CLIENT_TOOL = 2;
+   */
+  CLIENT_TOOL = 2,
+
+  /**
+   * The value with which a graph goes on.
+   *
+   * @generated from enum value: INPUT_KIND_INTERRUPT = 3;
+   */
+  INTERRUPT = 3,
+}
+
+/**
+ * Describes the enum turnwire.v1.InputKind.
+ */
+export const InputKindSchema: GenEnum<InputKind> = /*@__PURE__*/
+  enumDesc(file_turnwire_v1_events, 3);
+
+/**
  * Why a turn ended. The session can take another turn after any of them.
  *
  * @generated from enum turnwire.v1.TurnEndReason
@@ -759,13 +877,27 @@ export enum TurnEndReason {
    * @generated from enum value: TURN_END_REASON_REFUSED = 9;
    */
   REFUSED = 9,
+
+  /**
+   * One of the agent's guardrails blocked a message, a tool call or a reply.
+   *
+   * @generated from enum value: TURN_END_REASON_GUARDRAIL = 10;
+   */
+  GUARDRAIL = 10,
+
+  /**
+   * The turn needs answers to its INPUT_REQUEST events.
+   *
+   * @generated from enum value: TURN_END_REASON_INPUT_REQUIRED = 11;
+   */
+  INPUT_REQUIRED = 11,
 }
 
 /**
  * Describes the enum turnwire.v1.TurnEndReason.
  */
 export const TurnEndReasonSchema: GenEnum<TurnEndReason> = /*@__PURE__*/
-  enumDesc(file_turnwire_v1_events, 3);
+  enumDesc(file_turnwire_v1_events, 4);
 
 /**
  * The sorts of failure inside a turn.
@@ -849,11 +981,18 @@ export enum TurnErrorReason {
    * @generated from enum value: TURN_ERROR_REASON_AGENT = 10;
    */
   AGENT = 10,
+
+  /**
+   * A guardrail blocked something. The message is the reason that it gave.
+   *
+   * @generated from enum value: TURN_ERROR_REASON_GUARDRAIL = 11;
+   */
+  GUARDRAIL = 11,
 }
 
 /**
  * Describes the enum turnwire.v1.TurnErrorReason.
  */
 export const TurnErrorReasonSchema: GenEnum<TurnErrorReason> = /*@__PURE__*/
-  enumDesc(file_turnwire_v1_events, 4);
+  enumDesc(file_turnwire_v1_events, 5);
 

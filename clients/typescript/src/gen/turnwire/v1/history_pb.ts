@@ -6,7 +6,7 @@ import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2"
 import { enumDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
-import type { Card, Outcome, ToolPhase, UserMessage } from "./events_pb.js";
+import type { Card, InputRequest, Outcome, ToolPhase, UserMessage } from "./events_pb.js";
 import { file_turnwire_v1_events } from "./events_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnwire/v1/history.proto.
  */
 export const file_turnwire_v1_history: GenFile = /*@__PURE__*/
-  fileDesc("Chl0dXJud2lyZS92MS9oaXN0b3J5LnByb3RvEgt0dXJud2lyZS52MSLvAQoHU2Vzc2lvbhISCgpzZXNzaW9uX2lkGAEgASgJEjAKBmxhYmVscxgCIAMoCzIgLnR1cm53aXJlLnYxLlNlc3Npb24uTGFiZWxzRW50cnkSDQoFYWdlbnQYAyABKAkSLwoLY3JlYXRlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2FjdGl2ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBItMDCgRUdXJuEg8KB3R1cm5faWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIlCgVzdGF0ZRgDIAEoDjIWLnR1cm53aXJlLnYxLlR1cm5TdGF0ZRIvCg11c2VyX21lc3NhZ2VzGAQgAygLMhgudHVybndpcmUudjEuVXNlck1lc3NhZ2USDAoEdGV4dBgFIAEoCRIQCgh0aGlua2luZxgGIAEoCRIpCgp0b29sX2NhbGxzGAcgAygLMhUudHVybndpcmUudjEuVG9vbENhbGwSIAoFY2FyZHMYCCADKAsyES50dXJud2lyZS52MS5DYXJkEiUKB291dGNvbWUYCSABKAsyFC50dXJud2lyZS52MS5PdXRjb21lEhEKCWZpcnN0X3NlcRgKIAEoDRIQCghsYXN0X3NlcRgLIAEoDRIkCgVwYXJ0cxgMIAMoCzIVLnR1cm53aXJlLnYxLlR1cm5QYXJ0EhEKCXRydW5jYXRlZBgNIAEoCBIuCgpzdGFydF90aW1lGA4gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgPIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiwQEKCFRvb2xDYWxsEgoKAmlkGAEgASgJEgwKBHRvb2wYAiABKAkSFgoOYXJndW1lbnRzX2pzb24YAyABKAkSJQoFcGhhc2UYBCABKA4yFi50dXJud2lyZS52MS5Ub29sUGhhc2USGwoOcmVzdWx0X3N1bW1hcnkYBSABKAlIAIgBARIaCg1lcnJvcl9zdW1tYXJ5GAYgASgJSAGIAQFCEQoPX3Jlc3VsdF9zdW1tYXJ5QhAKDl9lcnJvcl9zdW1tYXJ5IoUBCghUdXJuUGFydBIcChJ1c2VyX21lc3NhZ2VfaW5kZXgYASABKA1IABIOCgR0ZXh0GAIgASgJSAASEgoIdGhpbmtpbmcYAyABKAlIABIZCg90b29sX2NhbGxfaW5kZXgYBCABKA1IABIUCgpjYXJkX2luZGV4GAUgASgNSABCBgoEcGFydCpVCglUdXJuU3RhdGUSGgoWVFVSTl9TVEFURV9VTlNQRUNJRklFRBAAEhYKElRVUk5fU1RBVEVfUlVOTklORxABEhQKEFRVUk5fU1RBVEVfRU5ERUQQAkKSAQoPY29tLnR1cm53aXJlLnYxQgxIaXN0b3J5UHJvdG9QAVokdHVybndpcmUuaW52YWxpZC90dXJud2lyZS90dXJud2lyZXYxogIDVFhYqgILVHVybndpcmUuVjHKAgtUdXJud2lyZVxWMeICF1R1cm53aXJlXFYxXEdQQk1ldGFkYXRh6gIMVHVybndpcmU6OlYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_turnwire_v1_events]);
+  fileDesc("Chl0dXJud2lyZS92MS9oaXN0b3J5LnByb3RvEgt0dXJud2lyZS52MSLvAQoHU2Vzc2lvbhISCgpzZXNzaW9uX2lkGAEgASgJEjAKBmxhYmVscxgCIAMoCzIgLnR1cm53aXJlLnYxLlNlc3Npb24uTGFiZWxzRW50cnkSDQoFYWdlbnQYAyABKAkSLwoLY3JlYXRlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2FjdGl2ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIv8DCgRUdXJuEg8KB3R1cm5faWQYASABKAkSEgoKc2Vzc2lvbl9pZBgCIAEoCRIlCgVzdGF0ZRgDIAEoDjIWLnR1cm53aXJlLnYxLlR1cm5TdGF0ZRIvCg11c2VyX21lc3NhZ2VzGAQgAygLMhgudHVybndpcmUudjEuVXNlck1lc3NhZ2USDAoEdGV4dBgFIAEoCRIQCgh0aGlua2luZxgGIAEoCRIpCgp0b29sX2NhbGxzGAcgAygLMhUudHVybndpcmUudjEuVG9vbENhbGwSIAoFY2FyZHMYCCADKAsyES50dXJud2lyZS52MS5DYXJkEiUKB291dGNvbWUYCSABKAsyFC50dXJud2lyZS52MS5PdXRjb21lEhEKCWZpcnN0X3NlcRgKIAEoDRIQCghsYXN0X3NlcRgLIAEoDRIkCgVwYXJ0cxgMIAMoCzIVLnR1cm53aXJlLnYxLlR1cm5QYXJ0EhEKCXRydW5jYXRlZBgNIAEoCBIuCgpzdGFydF90aW1lGA4gASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgPIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKgoHcGVuZGluZxgQIAMoCzIZLnR1cm53aXJlLnYxLklucHV0UmVxdWVzdCLUAQoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEdG9vbBgCIAEoCRIWCg5hcmd1bWVudHNfanNvbhgDIAEoCRIlCgVwaGFzZRgEIAEoDjIWLnR1cm53aXJlLnYxLlRvb2xQaGFzZRIbCg5yZXN1bHRfc3VtbWFyeRgFIAEoCUgAiAEBEhoKDWVycm9yX3N1bW1hcnkYBiABKAlIAYgBARIRCglwYXJlbnRfaWQYByABKAlCEQoPX3Jlc3VsdF9zdW1tYXJ5QhAKDl9lcnJvcl9zdW1tYXJ5IpgBCghUdXJuUGFydBIcChJ1c2VyX21lc3NhZ2VfaW5kZXgYASABKA1IABIOCgR0ZXh0GAIgASgJSAASEgoIdGhpbmtpbmcYAyABKAlIABIZCg90b29sX2NhbGxfaW5kZXgYBCABKA1IABIUCgpjYXJkX2luZGV4GAUgASgNSAASEQoJcGFyZW50X2lkGAYgASgJQgYKBHBhcnQqbAoJVHVyblN0YXRlEhoKFlRVUk5fU1RBVEVfVU5TUEVDSUZJRUQQABIWChJUVVJOX1NUQVRFX1JVTk5JTkcQARIUChBUVVJOX1NUQVRFX0VOREVEEAISFQoRVFVSTl9TVEFURV9RVUVVRUQQA0KSAQoPY29tLnR1cm53aXJlLnYxQgxIaXN0b3J5UHJvdG9QAVokdHVybndpcmUuaW52YWxpZC90dXJud2lyZS90dXJud2lyZXYxogIDVFhYqgILVHVybndpcmUuVjHKAgtUdXJud2lyZVxWMeICF1R1cm53aXJlXFYxXEdQQk1ldGFkYXRh6gIMVHVybndpcmU6OlYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_turnwire_v1_events]);
 
 /**
  * One conversation.
@@ -86,7 +86,7 @@ export type Turn = Message<"turnwire.v1.Turn"> & {
   sessionId: string;
 
   /**
-   * Whether it is still running.
+   * Whether it is waiting, running or over.
    *
    * @generated from field: turnwire.v1.TurnState state = 3;
    */
@@ -100,21 +100,22 @@ export type Turn = Message<"turnwire.v1.Turn"> & {
   userMessages: UserMessage[];
 
   /**
-   * What the agent said, with a blank line between model calls.
+   * What the agent said, with a blank line between streams. A sub-agent's text is only in `parts`.
    *
    * @generated from field: string text = 5;
    */
   text: string;
 
   /**
-   * The model's reasoning, with a blank line between model calls.
+   * The agent's reasoning, joined in the same way.
    *
    * @generated from field: string thinking = 6;
    */
   thinking: string;
 
   /**
-   * The tool calls, in the order in which the model asked for them.
+   * The tool calls, a sub-agent's too, in the order in which they were asked for. Calls that the
+   * turn before left waiting come first.
    *
    * @generated from field: repeated turnwire.v1.ToolCall tool_calls = 7;
    */
@@ -135,7 +136,7 @@ export type Turn = Message<"turnwire.v1.Turn"> & {
   outcome?: Outcome | undefined;
 
   /**
-   * The `seq` of its TURN_START.
+   * The `seq` of its TURN_START, or 0 if it has no events yet.
    *
    * @generated from field: uint32 first_seq = 10;
    */
@@ -176,6 +177,13 @@ export type Turn = Message<"turnwire.v1.Turn"> & {
    * @generated from field: google.protobuf.Timestamp end_time = 15;
    */
   endTime?: Timestamp | undefined;
+
+  /**
+   * The input that it ended by asking for. Only a session's last turn can still be answered.
+   *
+   * @generated from field: repeated turnwire.v1.InputRequest pending = 16;
+   */
+  pending: InputRequest[];
 };
 
 /**
@@ -207,7 +215,7 @@ export type ToolCall = Message<"turnwire.v1.ToolCall"> & {
 
   /**
    * The arguments as the model wrote them, or `{}` if it wrote none. Not valid JSON if the model
-   * made a mistake, was cut off or is still writing.
+   * made a mistake, was cut off or is still writing. Empty for a call from the turn before.
    *
    * @generated from field: string arguments_json = 3;
    */
@@ -233,6 +241,13 @@ export type ToolCall = Message<"turnwire.v1.ToolCall"> & {
    * @generated from field: optional string error_summary = 6;
    */
   errorSummary?: string | undefined;
+
+  /**
+   * The call that runs the sub-agent which made this one, if any.
+   *
+   * @generated from field: string parent_id = 7;
+   */
+  parentId: string;
 };
 
 /**
@@ -294,6 +309,13 @@ export type TurnPart = Message<"turnwire.v1.TurnPart"> & {
     value: number;
     case: "cardIndex";
   } | { case: undefined; value?: undefined };
+
+  /**
+   * The call that runs the sub-agent which made this item, if any.
+   *
+   * @generated from field: string parent_id = 6;
+   */
+  parentId: string;
 };
 
 /**
@@ -304,7 +326,7 @@ export const TurnPartSchema: GenMessage<TurnPart> = /*@__PURE__*/
   messageDesc(file_turnwire_v1_history, 3);
 
 /**
- * Whether a turn is still running.
+ * How far a turn has come.
  *
  * @generated from enum turnwire.v1.TurnState
  */
@@ -324,11 +346,18 @@ export enum TurnState {
   RUNNING = 1,
 
   /**
-   * Its TURN_END is stored.
+   * It has its outcome.
    *
    * @generated from enum value: TURN_STATE_ENDED = 2;
    */
   ENDED = 2,
+
+  /**
+   * It is stored, and waits for the turns before it.
+   *
+   * @generated from enum value: TURN_STATE_QUEUED = 3;
+   */
+  QUEUED = 3,
 }
 
 /**
