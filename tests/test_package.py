@@ -15,7 +15,7 @@ LAYERS = [
     {"agents", "store"},
     {"models", "events", "scrubbing"},
     {"limits"},
-    {"errors", "v1"},
+    {"caller", "errors", "v1"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 

@@ -4,36 +4,56 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from turnwire.agents.agent import Agent
     from turnwire.agents.context import ToolContext, ToolError, TurnContext
-    from turnwire.agents.tools import Tool, tool
+    from turnwire.agents.function import FunctionAgent
+    from turnwire.agents.handle import HandOffEnded, Turn
+    from turnwire.agents.loop.agent import Agent
+    from turnwire.agents.router import Router
+    from turnwire.agents.tools.function import Tool, tool
+    from turnwire.agents.tools.sub_agent import SubAgent
+    from turnwire.caller import Caller
     from turnwire.errors import SetupError
     from turnwire.limits import Limits
+    from turnwire.models.base import ModelError
     from turnwire.server import Server
 
 __all__ = [
     "Agent",
+    "Caller",
+    "FunctionAgent",
+    "HandOffEnded",
     "Limits",
+    "ModelError",
+    "Router",
     "Server",
     "SetupError",
+    "SubAgent",
     "Tool",
     "ToolContext",
     "ToolError",
+    "Turn",
     "TurnContext",
     "tool",
 ]
 
 # Imported on first use, so that the client and `turnwire --help` do not load the server.
 _HOMES = {
-    "Agent": "agents.agent",
+    "Agent": "agents.loop.agent",
+    "Caller": "caller",
+    "FunctionAgent": "agents.function",
+    "HandOffEnded": "agents.handle",
     "Limits": "limits",
+    "ModelError": "models.base",
+    "Router": "agents.router",
     "Server": "server",
     "SetupError": "errors",
-    "Tool": "agents.tools",
+    "SubAgent": "agents.tools.sub_agent",
+    "Tool": "agents.tools.function",
     "ToolContext": "agents.context",
     "ToolError": "agents.context",
+    "Turn": "agents.handle",
     "TurnContext": "agents.context",
-    "tool": "agents.tools",
+    "tool": "agents.tools.function",
 }
 
 if not TYPE_CHECKING:

@@ -26,6 +26,7 @@ class Limits:
     max_output_bytes: int = _limit(16 * MIB, "The most that one turn may write.")
     max_frame_bytes: int = _limit(3 * MIB, "The largest frame or page sent to a client.")
     max_running_turns: int = _limit(2000, "The most turns that run at once.")
+    max_queued_requests: int = _limit(32, "The most requests that wait for one busy session.")
     tool_timeout: float = _limit(120.0, "Seconds for a tool that sets no timeout of its own.")
     model_timeout: float = _limit(300.0, "Seconds that a model may stay silent.")
     turn_timeout: float = _limit(1800.0, "Seconds for a whole turn.")

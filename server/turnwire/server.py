@@ -1,25 +1,18 @@
 """Puts the parts together, and starts and stops them in order."""
 
 import asyncio
-import logging
 import signal
 from collections.abc import Awaitable, Mapping
 from contextlib import AsyncExitStack
 from os import PathLike
-from pathlib import Path
 from typing import Self
 
-from turnwire.agents.agent import Agent
+from turnwire.agents.adopt import AnyAgent
 from turnwire.agents.roster import Roster
-from turnwire.errors import SetupError
 from turnwire.limits import Limits
-from turnwire.store.rows import StoreError
-from turnwire.store.store import Store
+from turnwire.store.opening import open_store
 from turnwire.transports.grpc.listener import Listener, check_address
-from turnwire.turns.recovery import close_crashed_turn
 from turnwire.turns.service import Service
-
-logger = logging.getLogger("turnwire")
 
 
 class Server:
@@ -33,7 +26,7 @@ class Server:
 
     def __init__(
         self,
-        agents: Agent | Mapping[str, Agent],
+        agents: AnyAgent | Mapping[str, AnyAgent],
         *,
         listen: str = "127.0.0.1:50051",
         store: str | PathLike[str] = "turnwire.db",
@@ -45,13 +38,16 @@ class Server:
         self._limits = limits or Limits()
 
     async def __aenter__(self) -> Self:
-        # What is quick to find wrong is checked before a model is loaded.
+        # The store comes last, so that a start that fails leaves no file behind.
         check_address(self._listen)
         async with AsyncExitStack() as self._cleanup:
-            store = await self._open_store()
-            await self._roster.start(self._cleanup)
+            self._cleanup.push_async_callback(self._roster.resources.aclose)
+            await self._roster.resources.start()
+            store = await open_store(self._store_path)
+            self._cleanup.push_async_callback(store.aclose)
             self._service = Service(store, self._roster, self._limits)
             listener = Listener(self._service, self._listen)
+            await self._service.start()
             await listener.start()
             self._cleanup.push_async_callback(listener.stop)
             self._cleanup.push_async_callback(self._service.drain)
@@ -65,7 +61,7 @@ class Server:
 
     def interrupt_turns(self) -> None:
         """Ends all running turns now, as INTERRUPTED."""
-        self._service.runner.interrupt_all()
+        self._service.interrupt_turns()
 
     def wait_for_signal(self) -> Awaitable[object]:
         """Handles SIGTERM and SIGINT from now on, and waits for one. A second ends the grace."""
@@ -81,15 +77,3 @@ class Server:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, on_signal)
         return signalled
-
-    async def _open_store(self) -> Store:
-        if "://" in str(self._store_path) or str(self._store_path) in ("", ":memory:"):
-            raise SetupError("the store must be the path of a file")
-        try:
-            store = Store(Path(self._store_path))
-            self._cleanup.push_async_callback(store.aclose)
-            if closed := await store.recover(close_crashed_turn):
-                logger.warning("closed %d turns that were running at the last stop", closed)
-        except StoreError as error:
-            raise SetupError(f"cannot open the store {self._store_path}: {error}") from None
-        return store

@@ -2,7 +2,7 @@ import asyncio
 
 from tests.support.turns import served
 from turnwire import Agent, Limits, ToolContext, v1
-from turnwire.agents.loop import MOST_REPEATS
+from turnwire.agents.loop.rounds import MOST_REPEATS
 from turnwire.events import kinds
 from turnwire.models.messages import AssistantMessage, ToolResult, UserMessage
 from turnwire.testing import Call, Say, ScriptedModel, Stop, Think, Usage, Wait, check_guarantees

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from tests.support.turns import refused, served
 from turnwire import Agent, v1
-from turnwire.agents.loop import OUTPUT_RETRIES
+from turnwire.agents.loop.rounds import OUTPUT_RETRIES
 from turnwire.testing import Call, ScriptedModel, Stop
 
 SCHEMA = json.dumps(

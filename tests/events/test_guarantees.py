@@ -7,7 +7,7 @@ import pytest
 from tests.support.turns import served
 from turnwire import Agent, ToolContext, ToolError, v1
 from turnwire.events import kinds
-from turnwire.events.closing import close_turn
+from turnwire.events.closing import Why, close_open
 from turnwire.events.queue import EventQueue
 from turnwire.models.base import ModelRequest
 from turnwire.testing import Call, GuaranteeBroken, ScriptedModel, Think, check_guarantees
@@ -135,6 +135,7 @@ async def test_the_table_closes_a_turn_from_every_position(record):
         queue = EventQueue("s", events[0].turn_id, length)
         for event in events[:length]:
             queue.order.accept(event)
-        close_turn(queue, v1.Outcome(reason=v1.TURN_END_REASON_INTERRUPTED))
+        close_open(queue, Why())
+        queue.put(kinds.TURN_END, outcome=v1.Outcome(reason=v1.TURN_END_REASON_INTERRUPTED))
         [closing] = queue.take().frames
         check_guarantees([*events[:length], *closing.events()])

@@ -314,5 +314,8 @@ async def test_structured_output_is_validated_and_asked_for_again(preset, adder)
     ):
         by_type = await caller.chat()
         by_schema = await caller.chat(output_schema_json=json.dumps(Sum.model_json_schema()))
+    if isinstance(provider, ChatProvider):
+        asked = [body.keys() & {"tools", "response_format"} for body in provider.requests]
+        assert asked == [{"tools"}, {"tools"}, {"response_format"}, {"tools"}]
     assert by_type.outcome.output_json == '{"total":3}'
     assert by_schema.outcome.output_json == '{"total":4}'

@@ -70,7 +70,7 @@ async def test_a_malformed_address_is_named(listen, tmp_path):
 async def test_agents_that_cannot_be_served_are_named():
     await fails_to_start("no agent", {})
     await fails_to_start("name must match", {"a b": AGENT})
-    await fails_to_start("must be an Agent, not str", {"a": "openai:x"})
+    await fails_to_start("a must be an Agent, .* not str", {"a": "openai:x"})
 
 
 async def test_only_the_owner_can_read_the_stores_files(tmp_path):

@@ -27,7 +27,7 @@ def rows(tmp_path, table):
 
 def begin_text(store, session_id):
     log = store.new_log("owner", session_id)
-    queue = store.begin_turn(log, TurnRow(log.row.key, 1, "turn"), lambda log: None)
+    queue = store.begin_turn(log, TurnRow(log.row.key, 1, "turn"), [], lambda log: None)
     queue.put(kinds.TURN_START)
     queue.put(kinds.USER_MESSAGE)
     queue.put(kinds.TEXT_START, stream_id="stream")

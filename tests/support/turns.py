@@ -43,6 +43,10 @@ class Events(list):
         return [event.model_call for event in self.of(kinds.MODEL_CALL_END)]
 
     @property
+    def requests(self):
+        return [event.input_request for event in self.of(kinds.INPUT_REQUEST)]
+
+    @property
     def ids(self):
         return {"session_id": self[0].session_id, "turn_id": self[0].turn_id}
 
@@ -117,6 +121,15 @@ class Caller:
 
     async def cancel(self, **ids):
         return (await self.stub.CancelTurn(v1.CancelTurnRequest(**ids))).outcome
+
+    async def answer(self, events, *answers, **fields):
+        """Answers the turn's input requests, in order, and runs the next turn."""
+        pending = zip(events.requests, answers, strict=True)
+        answers = [v1.Answer(id=request.id, **answer) for request, answer in pending]
+        return await self.chat("", session_id=events[0].session_id, answers=answers, **fields)
+
+    async def fork(self, **fields):
+        return (await self.stub.ForkSession(v1.ForkSessionRequest(**fields))).session
 
     async def delete(self, session_id):
         await self.stub.DeleteSession(v1.DeleteSessionRequest(session_id=session_id))

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from turnwire.caller import Caller
+
 
 class ToolError(Exception):
     """A failure that the user may read: its text becomes the call's `error_summary`."""
@@ -11,12 +13,14 @@ class ToolError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class TurnContext:
-    """Given to instructions that are a function."""
+    """Given to instructions that are a function, to guardrails and to approval predicates."""
 
+    caller: Caller
+    """Who sent the request, as the server verified it. `context` cannot forge this."""
     session_id: str
     turn_id: str
     context: Mapping[str, str] = field(repr=False)
-    """The request's `context`. It is neither stored nor served."""
+    """The request's `context`. It is never served."""
 
 
 class Reporter(Protocol):

@@ -23,19 +23,19 @@ class InvalidOutputError(Exception):
 @dataclass(frozen=True, slots=True)
 class OutputSchema:
     schema: Mapping[str, Any]
-    _validate: Callable[[str], str]
+    validate_json: Callable[[str], str]
 
     def validate(self, answer: str) -> str:
         """The answer as JSON text, or `InvalidOutputError`."""
         fenced = _FENCE.fullmatch(answer := answer.strip())
-        return self._validate(fenced[1].strip() if fenced else answer)
+        return self.validate_json(fenced[1].strip() if fenced else answer)
 
     @staticmethod
     def of_type(output_type: Any) -> "OutputSchema":
         # Both validators are slow to import, and most servers need neither.
         from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-        from turnwire.agents.signature import SchemaWithoutTitles, describe_problems
+        from turnwire.agents.tools.signature import SchemaWithoutTitles, describe_problems
 
         try:
             adapter = TypeAdapter(output_type)
@@ -52,7 +52,7 @@ class OutputSchema:
         return OutputSchema(schema, validate)
 
     @staticmethod
-    @lru_cache(maxsize=64)
+    @lru_cache(maxsize=512)
     def of_json(schema_json: str) -> "OutputSchema":
         """Raises `ValueError` if the text is not a usable JSON Schema."""
         import jsonschema_rs

@@ -1,24 +1,23 @@
-"""The state that a turn's producers share, and the one way in which the turn ends."""
+"""The state that all of a turn's agents share, and the one way in which the turn ends."""
 
 import asyncio
 import logging
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from turnwire import v1
 from turnwire.agents.context import TurnContext
-from turnwire.agents.output import OutputSchema
-from turnwire.agents.record import Conversation, ModelCallBegan, write_note
-from turnwire.agents.roster import ServedAgent
-from turnwire.agents.stream import ModelStream
+from turnwire.agents.conversation import Conversation
+from turnwire.agents.producers import Producers
+from turnwire.agents.resources import Resources
 from turnwire.events import kinds
-from turnwire.events.closing import close_turn, total_usage
+from turnwire.events.closing import close_open, total_usage, why_for
+from turnwire.events.pending import Remember
 from turnwire.events.queue import EventQueue
 from turnwire.limits import Limits
-from turnwire.models.base import Thinking
-from turnwire.models.messages import AssistantMessage
+from turnwire.models.base import ModelError
+from turnwire.models.messages import UserMessage
 from turnwire.scrubbing import Secrets, present_error
 
 logger = logging.getLogger("turnwire")
@@ -26,38 +25,27 @@ logger = logging.getLogger("turnwire")
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Run:
-    served: ServedAgent
     queue: EventQueue
     conversation: Conversation
+    producers: Producers
     secrets: Secrets
     limits: Limits
     context: TurnContext
-    thinking: Thinking | None
-    output: OutputSchema | None
+    agent_name: str
+    labels: Mapping[str, str]
+    resources: Resources
     admitted: asyncio.Future[None]
     """Resolves when the user's message is durable."""
-    server_tasks: set[asyncio.Task[None]]
-    model_position: int = 0
-    """Which of the agent's models is in use."""
-    _tasks: list[asyncio.Task[None]] = field(default_factory=list)
-    _usages: list[v1.Usage] = field(default_factory=list)
-    _stream: ModelStream | None = None
-    _blocks_ended: bool = False
-    _request_bytes: int = 0
-
-    def __post_init__(self) -> None:
-        self._request_bytes = self.queue.content_bytes
-
-    def spawn(self, producer: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Starts a producer, which is cancelled when the turn ends."""
-        task = asyncio.create_task(producer)
-        self._tasks.append(task)
-        self.server_tasks.add(task)
-        task.add_done_callback(self.server_tasks.discard)
-        return task
+    take_steer: Callable[[], UserMessage | None]
+    """Puts the USER_MESSAGE of the next message that waits to join the turn, and gives it."""
+    answers: Mapping[str, v1.Answer] = field(default_factory=dict)
+    """To the input requests of the turn before, by id."""
+    usages: list[v1.Usage] = field(default_factory=list)
+    free_bytes: int = 0
+    """The part of the queue's content that the agent did not write."""
 
     def check_output_limit(self) -> None:
-        if self.queue.content_bytes - self._request_bytes > self.limits.max_output_bytes:
+        if self.queue.content_bytes - self.free_bytes > self.limits.max_output_bytes:
             message = f"The turn wrote more than {self.limits.max_output_bytes} bytes."
             self.fail(self.error(v1.TURN_ERROR_REASON_OUTPUT_LIMIT, message))
 
@@ -68,52 +56,19 @@ class Run:
             raise asyncio.CancelledError
         await self.queue.room()
 
-    def begin_stream(self, model: str, *, shown: bool) -> ModelStream:
-        """Opens a stream, or goes on with one whose last attempt failed before it wrote."""
-        if self._stream is None:
-            self._stream = ModelStream(self.queue, self.secrets, self.room, shown=shown)
-            self._blocks_ended = False
-            self.queue.order.open_stream(self._stream.id)
-        if self._stream.model != model:
-            self._stream.model = model
-            write_note(self.queue, ModelCallBegan(self._stream.id, model))
-        return self._stream
-
-    def has_said(self) -> bool:
-        """Whether the open stream has shown the user any text."""
-        return self._stream is not None and self._stream.shown and bool(self._stream.said())
-
-    def end_blocks(self, *, whole: bool) -> None:
-        if self._stream is not None and not self._blocks_ended:
-            self._blocks_ended = True
-            self._stream.end_blocks(whole=whole)
-
-    def end_stream(
-        self,
-        finish: v1.FinishReason.ValueType,
-        error: v1.TurnError | None = None,
-        *,
-        discarded: bool = False,
-    ) -> None:
-        if (stream := self._stream) is None:
-            return
-        self.end_blocks(whole=False)
-        self._stream = None
-        if (usage := stream.usage_message()) is not None:
-            self._usages.append(usage)
-        call = v1.ModelCall(
-            model=stream.model, finish_reason=finish, usage=usage, discarded=discarded, error=error
-        )
-        self.queue.put(kinds.MODEL_CALL_END, stream_id=stream.id, model_call=call)
-
     def save_credentials(self) -> None:
-        self.queue.put_credentials(self.secrets.take_learned())
+        if learned := self.secrets.take_learned():
+            self.queue.put_effect(Remember(learned))
 
     def error(
         self, reason: v1.TurnErrorReason.ValueType, message: str, *, retryable: bool = False
     ) -> v1.TurnError:
         shown = present_error(message, self.secrets, self.limits.max_tool_result_chars).summary
         return v1.TurnError(reason=reason, message=shown or "", retryable=retryable)
+
+    def model_error(self, error: ModelError) -> v1.TurnError:
+        reason = v1.TurnErrorReason.Value(f"TURN_ERROR_REASON_{error.reason.upper()}")
+        return self.error(reason, str(error), retryable=error.retryable)
 
     def log_exception(self, what: str, error: BaseException) -> None:
         details = self.secrets.scrub("".join(traceback.format_exception(error)).rstrip())
@@ -133,14 +88,10 @@ class Run:
         """Closes all that is open, without waiting for a producer. Only the first call counts."""
         if self.queue.closed:
             return
-        if (stream := self._stream) is not None:
-            self.end_stream(v1.FINISH_REASON_ERROR if error else v1.FINISH_REASON_CANCELLED, error)
-            if stream.shown and (text := stream.said()):
-                self.conversation.add(AssistantMessage(text))
+        self.producers.stop(error if reason == v1.TURN_END_REASON_ERROR else None)
+        if reason != v1.TURN_END_REASON_INPUT_REQUIRED:
+            self.conversation.add_failures(close_open(self.queue, why_for(reason)))
         self.save_credentials()
-        usage = total_usage(self._usages)
+        usage = total_usage(self.usages)
         outcome = v1.Outcome(reason=reason, error=error, usage=usage, output_json=output_json)
-        close_turn(self.queue, outcome)
-        for task in self._tasks:
-            task.cancel()
-        self._tasks.clear()
+        self.queue.put(kinds.TURN_END, outcome=outcome)

@@ -1,139 +1,85 @@
-"""Turns one model call's reply into events, and keeps what the model really said."""
-
-from collections.abc import Awaitable, Callable
+"""Turns one reply, a model's or an agent's own code's, into events, and keeps what it said."""
 
 import msgspec
 
 from turnwire import v1
+from turnwire.agents.blocks import CALL, TEXT, THINKING, BlockKinds, BlockWriter, HeldEvents, mend
+from turnwire.agents.record import ModelCallBegan, write_note
+from turnwire.agents.scope import Scope
 from turnwire.events import kinds
-from turnwire.events.ids import new_id
-from turnwire.events.kinds import Kind
+from turnwire.events.ids import new_id, new_stream_id
 from turnwire.events.queue import Block, EventQueue
 from turnwire.models.base import Usage
-from turnwire.models.messages import ToolCall
-from turnwire.scrubbing import REDACTED, Secrets
+from turnwire.models.messages import AssistantMessage, ToolCall
 
-BlockKinds = tuple[Kind, Kind, Kind]
-
-_TEXT = (kinds.TEXT_START, kinds.TEXT_DELTA, kinds.TEXT_END)
-_THINKING = (kinds.THINKING_START, kinds.THINKING_DELTA, kinds.THINKING_END)
-_CALL = (kinds.TOOL_CALL_START, kinds.TOOL_CALL_DELTA, kinds.TOOL_CALL_END)
 _LONGEST_TOOL_NAME = 256
-_HARMLESS_PREFIX = 3
-
-_NOWHERE = EventQueue("", "", 0)
-_NOWHERE.closed = True
 
 
-def mend(text: str) -> str:
-    """Joins the halves of surrogate pairs, and replaces any half that is left alone."""
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+def shown_name(scope: Scope, call: ToolCall) -> str:
+    return scope.run.secrets.redact(call.name)[:_LONGEST_TOOL_NAME]
 
 
-class _BlockWriter:
-    __slots__ = ("_half", "_kept", "_queue", "_redactor", "block", "kinds")
+class Stream:
+    """The `Reply` that an adapter writes to. Write, `await complete()`, then `end`; or `cut`."""
 
-    def __init__(
-        self,
-        queue: EventQueue,
-        secrets: Secrets,
-        block_kinds: BlockKinds,
-        block: Block,
-        kept: bytearray | None,
-    ) -> None:
-        self.kinds = block_kinds
-        self.block = block
-        self._queue = queue
-        self._redactor = secrets.redactor()
-        self._kept = kept
-        self._half = ""
-
-    def write(self, piece: str) -> None:
-        if self._half or not piece.isascii():
-            piece, self._half = self._half + piece, ""
-            if "\ud800" <= piece[-1] <= "\udbff":
-                piece, self._half = piece[:-1], piece[-1]
-            piece = mend(piece)
-        if self._kept is not None:
-            self._kept += piece.encode()
-        if self._redactor is not None:
-            piece = self._redactor.feed(piece)
-        if piece:
-            self._queue.put_delta(self.block, piece)
-
-    def end(self, *, whole: bool) -> None:
-        if self._half:
-            self._half = ""
-            self.write("\ufffd")
-        rest = self._redactor.flush() if self._redactor is not None else ""
-        # What was held back begins like a credential. If the block was cut off, it may be one.
-        if rest and (whole or len(rest) <= _HARMLESS_PREFIX or rest == REDACTED):
-            self._queue.put_delta(self.block, rest)
-        block = self.block
-        self._queue.put(self.kinds[2], stream_id=block.stream_id, index=block.position, id=block.id)
-
-
-class ModelStream:
-    """The `Reply` that an adapter writes to."""
-
-    def __init__(
-        self,
-        queue: EventQueue,
-        secrets: Secrets,
-        drain: Callable[[], Awaitable[None]],
-        *,
-        shown: bool,
-    ) -> None:
-        self.id = new_id("stream")
-        self.model = ""
+    def __init__(self, scope: Scope, model: str | None, *, shown: bool = True) -> None:
+        """With no `model` it is code's own. If it is not `shown`, its blocks make no events."""
+        scope.check_running()
+        self.id = new_stream_id(model_call=model is not None)
         self.usage: Usage | None = None
-        self.shown = shown
-        """Whether its blocks become events. A summary's do not."""
         self.blocks = 0
-        self._drain = drain
-        self._queue = queue if shown else _NOWHERE
-        self._secrets = secrets
+        self.ended = False
+        self._scope = scope
+        self._queue = queue = scope.run.queue
+        self._model: str | None = None
+        self._shown = shown
+        self._held = HeldEvents(queue) if scope.guardrails.output or not shown else None
+        self._sink: EventQueue | HeldEvents = self._held or queue
         self._text = bytearray()
-        self._prose: _BlockWriter | None = None
-        self._calls: list[tuple[ToolCall, bytearray, _BlockWriter]] = []
+        self._thinking = bytearray() if self._held else None
+        self._prose: BlockWriter | None = None
+        self._calls: list[tuple[ToolCall, bytearray, BlockWriter]] = []
+        self._writing = True
+        scope.producers.streams.append(self)
+        if model is not None:
+            queue.order.open_model_call(self.id, scope.parent_id)
+            self.set_model(model)
+
+    def set_model(self, model: str) -> None:
+        if model != self._model:
+            self._model = model
+            write_note(self._queue, ModelCallBegan(self.id, model, self._scope.parent_id))
 
     def text(self, piece: str) -> None:
-        if piece:
+        if piece and self._writing:
             writer = self._prose
-            if writer is None or writer.kinds is not _TEXT:
-                writer = self._prose = self._begin(_TEXT, self._text)
+            if writer is None or writer.kinds is not TEXT:
+                writer = self._prose = self._begin(TEXT, self._text)
             writer.write(piece)
 
     def thinking(self, piece: str) -> None:
-        if piece:
+        if piece and self._writing:
             writer = self._prose
-            if writer is None or writer.kinds is not _THINKING:
-                writer = self._prose = self._begin(_THINKING, None)
+            if writer is None or writer.kinds is not THINKING:
+                writer = self._prose = self._begin(THINKING, self._thinking)
             writer.write(piece)
 
     def open_call(self, name: str, provider_id: str = "") -> int:
-        call = ToolCall(new_id("call"), mend(name), "", mend(provider_id))
-        arguments = bytearray()
-        writer = self._begin(_CALL, arguments, call.id, self.shown_name(call))
-        self._calls.append((call, arguments, writer))
+        if self._writing:
+            call, arguments = (
+                ToolCall(new_id("call"), mend(name), "", mend(provider_id)),
+                bytearray(),
+            )
+            writer = self._begin(CALL, arguments, call.id, shown_name(self._scope, call))
+            self._calls.append((call, arguments, writer))
         return len(self._calls) - 1
 
     def arguments(self, call: int, piece: str) -> None:
-        if piece:
+        if piece and self._writing:
             self._calls[call][2].write(piece)
 
     async def drain(self) -> None:
-        await self._drain()
-
-    def shown_name(self, call: ToolCall) -> str:
-        return self._secrets.redact(call.name)[:_LONGEST_TOOL_NAME]
-
-    def end_blocks(self, *, whole: bool) -> None:
-        """Call it once, when the adapter is done, before `said` and `calls`."""
-        for _, _, writer in self._calls:
-            writer.end(whole=whole)
-        if self._prose is not None:
-            self._prose.end(whole=whole)
+        await self._scope.run.room()
 
     def said(self) -> str:
         return self._text.decode()
@@ -145,21 +91,74 @@ class ModelStream:
             for call, arguments, _ in self._calls
         ]
 
-    def usage_message(self) -> v1.Usage | None:
+    async def complete(self, *, whole: bool = True) -> None:
+        """Ends the blocks. If they were held, the output guardrails pass them or end the turn."""
+        scope = self._scope
+        self._end_blocks(whole=whole)
+        if self._held is not None and self._shown:
+            for content in (self._text, self._thinking):
+                if content:
+                    await scope.guard(scope.guardrails.output, content.decode())
+            self._held.release()
+            self._held = None
+        await scope.run.room()
+        scope.check_running()
+
+    def end(
+        self,
+        finish: v1.FinishReason.ValueType = v1.FINISH_REASON_STOP,
+        error: v1.TurnError | None = None,
+        *,
+        discarded: bool = False,
+    ) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        self._end_blocks(whole=False)
+        self._scope.producers.streams.remove(self)
+        if self._model is None:
+            return
+        if (usage := self._usage_message()) is not None:
+            self._scope.run.usages.append(usage)
+        call = v1.ModelCall(
+            model=self._model, finish_reason=finish, usage=usage, discarded=discarded, error=error
+        )
+        parent_id = self._scope.parent_id
+        self._queue.put(
+            kinds.MODEL_CALL_END, stream_id=self.id, parent_id=parent_id, model_call=call
+        )
+
+    def cut(self, error: v1.TurnError | None) -> None:
+        """Ends it early. The conversation keeps the text that the user has seen."""
+        if not self.ended:
+            self.end(v1.FINISH_REASON_ERROR if error else v1.FINISH_REASON_CANCELLED, error)
+            if self._held is None and self._text:
+                self._scope.conversation.add(AssistantMessage(self.said()))
+
+    def _end_blocks(self, *, whole: bool) -> None:
+        if self._writing:
+            self._writing = False
+            for _, _, writer in self._calls:
+                writer.end(whole=whole)
+            if self._prose is not None:
+                self._prose.end(whole=whole)
+
+    def _usage_message(self) -> v1.Usage | None:
         counts = msgspec.structs.asdict(self.usage) if self.usage else {}
         known = {name: n for name, n in counts.items() if n is not None and 0 <= n < 2**32}
         return v1.Usage(**known) if known else None
 
     def _begin(
         self, block_kinds: BlockKinds, kept: bytearray | None, call_id: str = "", tool: str = ""
-    ) -> _BlockWriter:
+    ) -> BlockWriter:
         if self._prose is not None:
             self._prose.end(whole=True)
             self._prose = None
-        block = Block(block_kinds[1], self.id, self.blocks, call_id)
-        self._queue.put(block_kinds[0], stream_id=self.id, index=self.blocks, id=call_id, tool=tool)
-        if self.blocks == 0:
+        block = Block(block_kinds[1], self.id, self.blocks, call_id, self._scope.parent_id)
+        writer = BlockWriter(self._sink, self._scope.run.secrets, block_kinds, block, kept)
+        writer.put_boundary(block_kinds[0], tool)
+        if self.blocks == 0 and self._held is None:
             # Somebody is waiting for the first token.
             self._queue.hurry()
         self.blocks += 1
-        return _BlockWriter(self._queue, self._secrets, block_kinds, block, kept)
+        return writer

@@ -11,6 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from turnwire import Agent
+from turnwire.agents.adopt import as_agent, is_graph
+from turnwire.agents.base import BaseAgent
 from turnwire.errors import SetupError
 from turnwire.models.specs import keys_in_environment
 from turnwire.scrubbing import Secrets
@@ -18,7 +20,9 @@ from turnwire.scrubbing import Secrets
 DEFAULT_NAME = "agent"
 
 
-def load_agents(app: str | None, model: str | None, instructions: str | None) -> dict[str, Agent]:
+def load_agents(
+    app: str | None, model: str | None, instructions: str | None
+) -> dict[str, BaseAgent]:
     if app:
         agents = _agents_in(app)
     elif model:
@@ -30,10 +34,19 @@ def load_agents(app: str | None, model: str | None, instructions: str | None) ->
         )
     flags = {"model": model, "instructions": instructions}
     overrides: dict[str, Any] = {name: value for name, value in flags.items() if value}
-    return {name: replace(agent, **overrides) for name, agent in agents.items()}
+    return {name: _override(name, agent, overrides) for name, agent in agents.items()}
 
 
-def _agents_in(app: str) -> dict[str, Agent]:
+def _override(name: str, agent: BaseAgent, overrides: dict[str, Any]) -> BaseAgent:
+    if not overrides:
+        return agent
+    if not isinstance(agent, Agent):
+        flag = next(iter(overrides))
+        raise SetupError(f"--{flag} replaces the {flag} of an Agent, and {name} is not one")
+    return replace(agent, **overrides)
+
+
+def _agents_in(app: str) -> dict[str, BaseAgent]:
     source, _, name = app.rpartition(":")
     if not source or name.endswith(".py"):
         source, name = app, DEFAULT_NAME
@@ -43,23 +56,16 @@ def _agents_in(app: str) -> dict[str, Agent]:
         hint = f": try {source}:{found[0]}" if found else ", and defines no Agent"
         raise SetupError(f"{source} has nothing named {name!r}{hint}")
     value = getattr(module, name)
-    if isinstance(value, Agent):
-        return {DEFAULT_NAME: value}
     if not isinstance(value, Mapping):
-        kind = type(value).__name__
-        raise SetupError(f"{source}:{name} must be an Agent or a dict of them, not {kind}")
+        return {DEFAULT_NAME: as_agent(value, f"{source}:{name}")}
     if not value:
         raise SetupError(f"{source}:{name} is an empty dict: it needs at least one Agent")
-    for key, agent in value.items():
-        if not isinstance(agent, Agent):
-            kind = type(agent).__name__
-            raise SetupError(f"{source}:{name}[{key!r}] must be an Agent, not {kind}")
-    return dict(value)
+    return {key: as_agent(agent, f"{source}:{name}[{key!r}]") for key, agent in value.items()}
 
 
 def _holds_agents(value: object) -> bool:
     values = value.values() if isinstance(value, dict) else [value]
-    return any(isinstance(each, Agent) for each in values)
+    return any(isinstance(each, BaseAgent) or is_graph(each) for each in values)
 
 
 def _load(source: str) -> ModuleType:

@@ -8,14 +8,15 @@ import threading
 
 import uvloop
 
-from turnwire import Agent, Limits, Server
+from turnwire import Limits, Server
+from turnwire.agents.base import BaseAgent
 
 logger = logging.getLogger(__name__)
 
 EXIT_SECONDS = 3
 
 
-def run_server(agents: dict[str, Agent], listen: str, store: str, limits: Limits) -> None:
+def run_server(agents: dict[str, BaseAgent], listen: str, store: str, limits: Limits) -> None:
     async def run() -> None:
         async with Server(agents, listen=listen, store=store, limits=limits) as server:
             # What start-up made lives for good, and every full collection would walk it again.

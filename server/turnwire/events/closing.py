@@ -1,53 +1,67 @@
-"""Ends a turn from wherever it stands."""
+"""Ends what a turn has open, from wherever it stands."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from turnwire import v1
 from turnwire.events import kinds
+from turnwire.events.order import Unfinished
 from turnwire.events.queue import EventQueue
 
-_NEVER_RAN = {
-    v1.TURN_END_REASON_TRUNCATED: "Not run: the model reached its token limit.",
-    v1.TURN_END_REASON_REFUSED: "Not run: the model refused.",
-}
-_CUT_SHORT = {
-    v1.TURN_END_REASON_CANCELLED: "The turn was cancelled, so the outcome is unknown.",
-    v1.TURN_END_REASON_TIMED_OUT: "The turn timed out, so the outcome is unknown.",
-}
+
+class Why(NamedTuple):
+    """The `error_summary` for a call that is ended, by whether it had begun to run."""
+
+    never_ran: str = "Not run: the turn ended first."
+    cut_short: str = "The turn was interrupted, so the outcome is unknown."
 
 
-def close_turn(queue: EventQueue, outcome: v1.Outcome, model: str = "") -> None:
-    """Puts an end for all that is open, then TURN_END. `model` names a call that is still open."""
-    never_ran = set()
-    for kind, subject in queue.order.closing():
-        stream_id = subject.stream_id
-        if kind == kinds.TURN_END:
-            queue.put(kind, outcome=outcome)
-        elif kind == kinds.MODEL_CALL_END:
+DECLINED = Why(
+    "Not run: the user sent a new message instead of answering.",
+    "Not finished: the user sent a new message instead of answering.",
+)
+_BY_REASON = {
+    v1.TURN_END_REASON_TRUNCATED: Why("Not run: the model reached its token limit."),
+    v1.TURN_END_REASON_REFUSED: Why("Not run: the model refused."),
+    v1.TURN_END_REASON_GUARDRAIL: Why("Not run: a guardrail stopped the turn."),
+    v1.TURN_END_REASON_CANCELLED: Why(
+        cut_short="The turn was cancelled, so the outcome is unknown."
+    ),
+    v1.TURN_END_REASON_TIMED_OUT: Why(cut_short="The turn timed out, so the outcome is unknown."),
+}
+_OTHERWISE = Why()
+
+
+def why_for(reason: v1.TurnEndReason.ValueType) -> Why:
+    return _BY_REASON.get(reason, _OTHERWISE)
+
+
+def close_open(
+    queue: EventQueue, why: Why, *, within: str = "", models: Mapping[str, str] | None = None
+) -> list[tuple[Unfinished, str]]:
+    """Puts an end for all that is open, or open inside one call, and gives the calls that failed.
+
+    `models` names the model of each stream that is still open.
+    """
+    never_ran, failed = set(), []
+    for kind, subject in queue.order.closing(within):
+        ids = {"stream_id": subject.stream_id, "parent_id": subject.parent_id, "id": subject.id}
+        if kind == kinds.MODEL_CALL_END:
+            model = models.get(subject.stream_id, "") if models else ""
             call = v1.ModelCall(model=model, finish_reason=v1.FINISH_REASON_CANCELLED)
-            queue.put(kind, stream_id=stream_id, model_call=call)
+            queue.put(kind, model_call=call, **ids)
         elif kind == kinds.TOOL_EXECUTION_START:
             never_ran.add(subject.id)
-            phase = v1.TOOL_PHASE_RUNNING
-            queue.put(kind, stream_id=stream_id, id=subject.id, tool=subject.tool, phase=phase)
+            queue.put(kind, tool=subject.tool, phase=v1.TOOL_PHASE_RUNNING, **ids)
         elif kind == kinds.TOOL_EXECUTION_END:
+            error = why.never_ran if subject.id in never_ran else why.cut_short
             queue.put(
-                kind,
-                stream_id=stream_id,
-                id=subject.id,
-                tool=subject.tool,
-                phase=v1.TOOL_PHASE_ERROR,
-                error_summary=_why_failed(outcome, ran=subject.id not in never_ran),
+                kind, tool=subject.tool, phase=v1.TOOL_PHASE_ERROR, error_summary=error, **ids
             )
+            failed.append((subject, error))
         else:
-            queue.put(kind, stream_id=stream_id, index=subject.position, id=subject.id)
-
-
-def _why_failed(outcome: v1.Outcome, *, ran: bool) -> str:
-    if ran:
-        interrupted = "The turn was interrupted, so the outcome is unknown."
-        return _CUT_SHORT.get(outcome.reason, interrupted)
-    return _NEVER_RAN.get(outcome.reason, "Not run: the turn ended first.")
+            queue.put(kind, index=subject.position, **ids)
+    return failed
 
 
 def total_usage(usages: Iterable[v1.Usage]) -> v1.Usage | None:

@@ -1,6 +1,7 @@
 """Folds a turn's events into its history."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from msgspec import Struct
 
@@ -27,6 +28,7 @@ class TurnFold:
         self._blocks: dict[tuple[str, int], list[str]] = {}
         self._executions: dict[str, v1.StreamEvent] = {}
         self._discarded: set[str] = set()
+        self._asked: set[str] = set()
 
     def add(self, events: Iterable[v1.StreamEvent]) -> None:
         head = self._head
@@ -38,12 +40,16 @@ class TurnFold:
             elif kind in _PARTS:
                 part = _Part(event, [])
                 self._parts.append(part)
+                if kind == kinds.TOOL_CALL_START:
+                    self._asked.add(event.id)
                 if kind != kinds.CARD:
                     self._blocks[event.stream_id, event.index] = part.pieces
             elif event.phase:
                 self._executions[event.id] = event
             elif kind == kinds.MODEL_CALL_END and event.model_call.discarded:
                 self._discarded.add(event.stream_id)
+            elif kind == kinds.INPUT_REQUEST:
+                head.pending.append(event.input_request)
             elif kind == kinds.TURN_START:
                 head.turn_id, head.session_id = event.turn_id, event.session_id
                 head.state, head.first_seq = v1.TURN_STATE_RUNNING, event.seq
@@ -60,31 +66,35 @@ class TurnFold:
         turn.CopyFrom(self._head)
         said: dict[str, list[str]] = {}
         thought: dict[str, list[str]] = {}
-        for part in self._parts:
+        carried = [_Part(e, []) for e in self._executions.values() if e.id not in self._asked]
+        for part in (*self._parts[:1], *carried, *self._parts[1:]):
             start, content = part.start, "".join(part.pieces)
+            add_part = partial(turn.parts.add, parent_id=start.parent_id)
             if start.stream_id in self._discarded:
                 continue
             if start.kind == kinds.USER_MESSAGE:
-                turn.parts.add(user_message_index=len(turn.user_messages))
+                add_part(user_message_index=len(turn.user_messages))
                 turn.user_messages.append(start.user_message)
             elif start.kind == kinds.CARD:
-                turn.parts.add(card_index=len(turn.cards))
+                add_part(card_index=len(turn.cards))
                 turn.cards.append(start.card)
-            elif start.kind == kinds.TOOL_CALL_START:
-                turn.parts.add(tool_call_index=len(turn.tool_calls))
-                turn.tool_calls.append(self._tool_call(start, content))
-            elif content and start.kind == kinds.TEXT_START:
-                turn.parts.add(text=content)
-                said.setdefault(start.stream_id, []).append(content)
+            elif start.id:
+                add_part(tool_call_index=len(turn.tool_calls))
+                arguments = (content or "{}") if start.id in self._asked else ""
+                turn.tool_calls.append(self._tool_call(start, arguments))
             elif content:
-                turn.parts.add(thinking=content)
-                thought.setdefault(start.stream_id, []).append(content)
+                is_text = start.kind == kinds.TEXT_START
+                add_part(**{"text" if is_text else "thinking": content})
+                if not start.parent_id:
+                    (said if is_text else thought).setdefault(start.stream_id, []).append(content)
         turn.text = "\n\n".join(map("".join, said.values()))
         turn.thinking = "\n\n".join(map("".join, thought.values()))
         return turn
 
     def _tool_call(self, start: v1.StreamEvent, arguments: str) -> v1.ToolCall:
-        call = v1.ToolCall(id=start.id, tool=start.tool, arguments_json=arguments or "{}")
+        call = v1.ToolCall(
+            id=start.id, tool=start.tool, arguments_json=arguments, parent_id=start.parent_id
+        )
         if (last := self._executions.get(start.id)) is not None:
             call.phase = last.phase
             if last.HasField("result_summary"):
@@ -108,6 +118,8 @@ def fit(turn: v1.Turn, limit: int) -> None:
     for message in turn.user_messages:
         message.text = _shorten(message.text, turn.ByteSize() - limit)
     turn.text = _shorten(turn.text, turn.ByteSize() - limit)
+    while turn.pending and turn.ByteSize() > limit:
+        turn.pending.pop()
 
 
 def _shorten(text: str, excess: int) -> str:

@@ -11,6 +11,15 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{token_hex(12)}"
 
 
+def new_stream_id(*, model_call: bool) -> str:
+    return new_id("stream" if model_call else "code")
+
+
+def is_model_call(stream_id: str) -> bool:
+    """False for what an agent's own code writes, which has no MODEL_CALL_END."""
+    return not stream_id.startswith("code_")
+
+
 def new_session_id() -> str:
     # The time comes first so that new sessions share a page of the store's index.
     return f"session_{int(time.time()):08x}{token_hex(12)}"

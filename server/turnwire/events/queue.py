@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -10,7 +10,9 @@ from msgspec import Struct
 from turnwire.events import kinds
 from turnwire.events.frames import FRAME_BYTES, Frame, merge
 from turnwire.events.kinds import Kind
-from turnwire.events.order import TurnOrder
+from turnwire.events.order import TurnOrder, Unfinished
+from turnwire.events.pacing import Pacer, split_words
+from turnwire.events.pending import Effect, Pending
 from turnwire.v1 import ChatResponse
 
 # Producers wait in `room` while this much is uncommitted.
@@ -26,15 +28,7 @@ class Block(Struct, frozen=True, gc=False):
     stream_id: str
     position: int
     id: str = ""
-
-
-class Pending(Struct):
-    """What one commit takes from a queue. It is stored whole or not at all."""
-
-    frames: list[Frame]
-    record: bytes
-    credentials: list[str]
-    waiters: list[asyncio.Future[None]]
+    parent_id: str = ""
 
 
 class EventQueue:
@@ -44,20 +38,20 @@ class EventQueue:
     TURN_END, all that is put is dropped: a producer that outlives its turn can do no harm.
     """
 
-    def __init__(self, session_id: str, turn_id: str, last_seq: int) -> None:
+    def __init__(
+        self, session_id: str, turn_id: str, last_seq: int, carried: Iterable[Unfinished] = ()
+    ) -> None:
         self.session_id = session_id
         self.turn_id = turn_id
         self.last_seq = last_seq
-        self.order = TurnOrder()
+        self.order = TurnOrder(carried)
         self.closed = False
         self.content_bytes = 0
         """The size of all that was put, however its deltas happened to be merged."""
         self.on_pending: Callable[[bool], None] = lambda urgent: None
         """Told that there is something to commit, and whether it is urgent."""
-        self._frames: list[Frame] = []
-        self._record: list[bytes] = []
-        self._credentials: list[str] = []
-        self._waiters: list[asyncio.Future[None]] = []
+        self.pacer: Pacer | None = None
+        self._pending = Pending()
         self._size = 0
         # The last event is kept open while it is a delta, so that the next can join it.
         self._block: Block | None = None
@@ -81,7 +75,7 @@ class EventQueue:
         )
         self.order.accept(event)
         data = frame.SerializeToString()
-        self._frames.append(Frame(seq, seq, data))
+        self._append(kind, Frame(seq, seq, data))
         self.last_seq = seq
         self._size += len(data)
         self.content_bytes += len(data)
@@ -106,15 +100,20 @@ class EventQueue:
     def put_record(self, line: bytes) -> None:
         """Adds to the private record, which is committed with the events and never served."""
         if not self.closed:
-            self._record.append(line)
+            self._pending.record.append(line)
             self._size += len(line)
             self.on_pending(False)
 
-    def put_credentials(self, credentials: list[str]) -> None:
-        """Has the session remember credentials, so that later turns can redact them."""
-        if credentials and not self.closed:
-            self._credentials += credentials
+    def put_effect(self, effect: Effect) -> None:
+        if not self.closed:
+            self._pending.effects.append(effect)
             self.on_pending(False)
+
+    def pace(self, gaps: Mapping[Kind, float]) -> None:
+        """From now on, keeps events of these kinds at least so many seconds apart."""
+        if self.pacer is None:
+            self.pacer = Pacer(self.hurry)
+        self.pacer.gaps.update(gaps)
 
     def hurry(self) -> None:
         """Asks for a commit now, instead of with the next group."""
@@ -127,38 +126,56 @@ class EventQueue:
         if self.closed:
             waiter.cancel()
         else:
-            self._waiters.append(waiter)
+            if self._block is not None and self.pacer is not None:
+                self._seal_delta(self._block)
+            self._pending.waiters.append(waiter)
             self.on_pending(True)
         return waiter
 
     async def room(self) -> None:
         """Waits while the queue is full. Producers call it between puts."""
-        if self._size > _CAPACITY:
+        if self._size > _CAPACITY or (self.pacer is not None and self.pacer.full):
             await self.committed()
 
     def take(self) -> Pending:
         if self._block is not None:
             self._seal_delta(self._block)
-        frames = self._frames if len(self._frames) == 1 else list(merge(self._frames))
-        pending = Pending(frames, b"".join(self._record), self._credentials, self._waiters)
-        self._frames, self._record, self._credentials, self._waiters = [], [], [], []
+        pending, self._pending = self._pending, Pending()
+        if self.pacer is not None:
+            self.pacer.hold(pending, None)
+            pending = self.pacer.release(everything=self.closed)
+        if len(pending.frames) > 1:
+            pending.frames = list(merge(pending.frames))
         self._size = 0
         return pending
+
+    def _append(self, kind: Kind, frame: Frame) -> None:
+        if self.pacer is not None and kind in self.pacer.gaps:
+            self.pacer.hold(self._pending, kind)
+            self._pending = Pending()
+        self._pending.frames.append(frame)
 
     def _seal_delta(self, block: Block) -> None:
         text = "".join(self._pieces)
         self._block, self._pieces = None, []
-        for start in range(0, len(text), _DELTA_CHARS):
+        if self.pacer is not None and block.delta_kind in self.pacer.gaps:
+            deltas = split_words(text)
+        elif len(text) > _DELTA_CHARS:
+            deltas = [text[at : at + _DELTA_CHARS] for at in range(0, len(text), _DELTA_CHARS)]
+        else:
+            deltas = [text]
+        for delta in deltas:
             self.last_seq = seq = self.last_seq + 1
             frame = ChatResponse()
             frame.events.add(
                 kind=block.delta_kind,
-                delta=text[start : start + _DELTA_CHARS],
+                delta=delta,
                 index=block.position,
                 id=block.id,
                 stream_id=block.stream_id,
+                parent_id=block.parent_id,
                 turn_id=self.turn_id,
                 session_id=self.session_id,
                 seq=seq,
             )
-            self._frames.append(Frame(seq, seq, frame.SerializeToString()))
+            self._append(block.delta_kind, Frame(seq, seq, frame.SerializeToString()))

@@ -27,6 +27,8 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     thinking: Thinking | None = None
     output_schema: Mapping[str, Any] | None = None
     """Asks for a final answer that is JSON of this schema. The caller validates it."""
+    must_answer: bool = False
+    """An answer missed the schema. Where a provider cannot have both, it outranks the tools."""
     silence_timeout: float = 300.0
 
 
@@ -91,6 +93,8 @@ class UnsupportedError(ModelError):
     ) -> None:
         super().__init__("bad_request", message)
         self.field = field
+        self.model = ""
+        """Filled in by whoever asked."""
 
 
 class Model(ABC):

@@ -25,6 +25,13 @@ class Secrets:
         self._seen = set(self._unindexed)
         self._indexes = self._own
 
+    def add_own_keys(self, own_keys: Iterable[str]) -> None:
+        """Takes all of the server's keys anew, after a model has joined it in mid-turn."""
+        with self._lock:
+            if (own := _own_keys(tuple(own_keys))) != self._own:
+                self._own = own
+                self._unindexed += [value for index in own for value in index.values]
+
     def scrub(self, text: str) -> str:
         """Hides known values and all that looks like a credential, and learns the latter."""
         return self._scrub(well_formed(text), json_text.search)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,6 +34,7 @@ class Committer:
     def __init__(self, db: sqlite3.Connection, on_failure: Callable[[], None]) -> None:
         self.failure: str | None = None
         """Why commits are failing, while they are."""
+        self.on_commit: Callable[[float], None] = lambda seconds: None
         self._db = db
         self._on_failure = on_failure
         self._loop = asyncio.get_running_loop()
@@ -40,12 +42,14 @@ class Committer:
         self._pending: dict[TurnWriter, None] = {}
         self._urgent: dict[TurnWriter, None] = {}
         self._erasures: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._jobs: list[tuple[Callable[[Batch], None], Callable[[], None]]] = []
         # Each turn with entries in the journal, and the position of its first. Oldest first.
         self._in_journal: dict[TurnWriter, int] = {}
         self._journal_start = self._journal_end = 1
         self._next_group = 0.0
         self._wake = asyncio.Event()
         self._task = self._loop.create_task(self._run())
+        self._task.add_done_callback(self._report_fault)
 
     def schedule(self, writer: TurnWriter, urgent: bool) -> None:
         if urgent:
@@ -54,6 +58,11 @@ class Committer:
         elif not self._pending:
             self._wake.set()
         self._pending[writer] = None
+
+    def write(self, stage: Callable[[Batch], None], on_stored: Callable[[], None]) -> None:
+        """Adds to the next batch, ahead of what the turns add to it."""
+        self._jobs.append((stage, on_stored))
+        self._wake.set()
 
     def erase(self, session: int, last_journal_position: int) -> asyncio.Future[None]:
         """Erases a session that runs no turn, from the tables, the journal and SQLite's log."""
@@ -79,6 +88,12 @@ class Committer:
         await asyncio.wait([self._task])
         self._thread.shutdown()
 
+    def _report_fault(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            logger.error("commits have stopped", exc_info=task.exception())
+            self.failure = "a fault in the server, which must be restarted"
+            self._on_failure()
+
     async def _run(self) -> None:
         while True:
             self._wake.clear()
@@ -88,7 +103,7 @@ class Committer:
                 window = max(_SHORTEST_WINDOW, len(writers) * _WINDOW_PER_TURN)
                 self._next_group = now + min(window, _LONGEST_WINDOW)
                 await self._store(writers)
-            elif self._urgent or self._erasures:
+            elif self._urgent or self._jobs or self._erasures:
                 writers, self._urgent = self._urgent, {}
                 for writer in writers:
                     del self._pending[writer]
@@ -103,6 +118,9 @@ class Committer:
 
     async def _store(self, writers: dict[TurnWriter, None]) -> None:
         batch = Batch(self._journal_end)
+        jobs, self._jobs = self._jobs, []
+        for stage, _ in jobs:
+            stage(batch)
         erasures, self._erasures = self._erasures, []
         batch.erased = [session for session, _, _ in erasures]
         # A journal row is shared, so erasing from one means packing the turns that still need it.
@@ -118,6 +136,8 @@ class Committer:
         staged = [(writer, writer.stage(batch, pack=writer in overdue)) for writer in writers]
         self._advance_journal(batch, writers)
         await self._commit_until_stored(batch)
+        for _, on_stored in jobs:
+            on_stored()
         for writer, pending in staged:
             writer.publish(pending)
         if erasures:
@@ -137,7 +157,9 @@ class Committer:
     async def _commit_until_stored(self, batch: Batch) -> None:
         while True:
             try:
+                began = time.perf_counter()
                 await self.commit(batch)
+                self.on_commit(time.perf_counter() - began)
                 break
             except sqlite3.Error as error:
                 first, self.failure = self.failure is None, _cause(error)

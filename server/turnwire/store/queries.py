@@ -15,8 +15,9 @@ import msgspec
 from zstandard import ZstdDecompressor, ZstdError
 
 from turnwire.events.frames import Frame, merge
+from turnwire.events.pending import SaveRequest
 from turnwire.store.database import Database
-from turnwire.store.rows import JournalEntry, SessionRow, StoreError, TurnRow, now_us
+from turnwire.store.rows import Chunk, JournalEntry, SessionRow, StoreError, TurnRow, now_us
 
 T = TypeVar("T")
 
@@ -50,14 +51,26 @@ class Queries:
         rows = self._lookup("SELECT * FROM turns WHERE session = ? AND id = ?", session, turn_id)
         return TurnRow(*rows[0]) if rows else None
 
-    def request(self, request_key: bytes) -> tuple[str, TurnRow] | None:
-        """The session id and the turn that a request made."""
+    def request(self, request_key: bytes) -> tuple[str, SaveRequest] | None:
+        """The id of a request's session, and what became of the request."""
         rows = self._lookup(
-            """SELECT sessions.id, turns.* FROM turns JOIN sessions ON key = session
-               WHERE request_key = ?""",
+            """SELECT id, request_key, fingerprint, turn_id, first_seq
+               FROM requests JOIN sessions ON key = session WHERE request_key = ?""",
             request_key,
         )
-        return (rows[0][0], TurnRow(*rows[0][1:])) if rows else None
+        return (rows[0][0], SaveRequest(*rows[0][1:])) if rows else None
+
+    def state(self, session: int, name: str) -> bytes | None:
+        query = "SELECT value FROM states WHERE session = ? AND name = ?"
+        return next((value for (value,) in self._lookup(query, session, name)), None)
+
+    def states(self, prefix: str) -> list[tuple[str, str, bytes]]:
+        """The owner, the session id and the value of each state whose name begins so."""
+        return self._lookup(
+            """SELECT owner, id, value FROM states JOIN sessions ON key = session
+               WHERE name >= ?1 AND name < ?1 || '~'""",
+            prefix,
+        )
 
     def request_was_erased(self, request_key: bytes) -> bool:
         query = "SELECT 1 FROM erased_requests WHERE request_key = ? AND expires_us > ?"
@@ -105,6 +118,12 @@ class Queries:
                 return next(merge(chunks(rows)), None)
 
         return await self._read(read)
+
+    async def chunks(self, session: int, last_seq: int) -> list[Chunk]:
+        query = """SELECT first_seq, last_seq, record, events FROM chunks
+                   WHERE session = ? AND last_seq <= ? ORDER BY last_seq, rowid"""
+        rows = await self._read(lambda db: db.execute(query, (session, last_seq)).fetchall())
+        return [Chunk(*row) for row in rows]
 
     async def record(self, session: int, from_seq: int, last_seq: int) -> bytes:
         """The private record in a session's chunks that end between two events, inclusive."""

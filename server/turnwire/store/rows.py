@@ -31,10 +31,17 @@ class TurnRow(Struct, gc=False):
     session: int
     first_seq: int
     id: str
-    request_key: bytes | None = None
-    fingerprint: bytes | None = None
     last_seq: int | None = None
     content_bytes: int = 0
+
+
+class Chunk(Struct, frozen=True, gc=False):
+    """A run of one turn's events, and the record that came with them, each compressed."""
+
+    first_seq: int
+    last_seq: int
+    record: bytes | None
+    events: bytes | None
 
 
 class JournalEntry(Struct, array_like=True, gc=False):

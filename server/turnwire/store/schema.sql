@@ -27,15 +27,30 @@ CREATE TABLE turns (
     session       INTEGER NOT NULL,
     first_seq     INTEGER NOT NULL,
     id            TEXT NOT NULL,
-    request_key   BLOB,              -- a hash of the owner and the request id
-    fingerprint   BLOB,              -- a hash of the request, to tell a repeat from a reuse
-    last_seq      INTEGER,           -- NULL while it runs
+    last_seq      INTEGER,  -- NULL while it runs
     content_bytes INTEGER NOT NULL,
     PRIMARY KEY (session, first_seq)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX turns_by_id ON turns (session, id);
-CREATE UNIQUE INDEX turns_by_request ON turns (request_key) WHERE request_key IS NOT NULL;
 CREATE INDEX open_turns ON turns (session) WHERE last_seq IS NULL;
+
+CREATE TABLE requests (
+    request_key BLOB PRIMARY KEY,  -- a hash of the owner and the request id
+    fingerprint BLOB NOT NULL,     -- a hash of the request, to tell a repeat from a reuse
+    turn_id     TEXT NOT NULL,
+    first_seq   INTEGER NOT NULL,  -- where its stream begins, or 0 while it waits
+    session     INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX requests_by_session ON requests (session);
+
+-- Private values that do not last: a pause for input, and the requests that wait their turn.
+CREATE TABLE states (
+    session INTEGER NOT NULL,
+    name    TEXT NOT NULL,
+    value   BLOB NOT NULL,
+    PRIMARY KEY (session, name)
+) STRICT;
+CREATE INDEX states_by_name ON states (name);
 
 -- One row for each group commit, with the newest events of all running turns.
 CREATE TABLE journal (

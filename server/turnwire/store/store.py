@@ -1,20 +1,22 @@
 """The store as the rest of the server sees it."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from turnwire.events.frames import Frame
+from turnwire.events.order import Unfinished
+from turnwire.events.pending import Effect
 from turnwire.events.queue import EventQueue
 from turnwire.store.batch import Batch
 from turnwire.store.committer import Committer
 from turnwire.store.database import Database
 from turnwire.store.log import SessionLog
 from turnwire.store.queries import Queries
-from turnwire.store.rows import JournalEntry, SessionRow, StoreError, TurnRow, now_us
+from turnwire.store.rows import Chunk, JournalEntry, SessionRow, StoreError, TurnRow, now_us
 from turnwire.store.writer import TurnWriter
 
 CloseTurn = Callable[[EventQueue, list[Frame], bytes], None]
@@ -37,6 +39,10 @@ class Store:
         self.queries.close()
         self._database.close()
 
+    def observe_commits(self, on_commit: Callable[[float], None]) -> None:
+        """Has a function called with the seconds that each commit took."""
+        self._committer.on_commit = on_commit
+
     def check_writable(self) -> None:
         if self._committer.failure is not None:
             raise StoreError(self._committer.failure)
@@ -55,18 +61,43 @@ class Store:
         return log
 
     def begin_turn(
-        self, log: SessionLog, row: TurnRow, on_stored: Callable[[SessionLog], None]
+        self,
+        log: SessionLog,
+        row: TurnRow,
+        carried: list[Unfinished],
+        on_stored: Callable[[SessionLog], None],
     ) -> EventQueue:
         """Gives the queue whose contents are committed to the log, up to its TURN_END."""
-        queue = EventQueue(log.row.id, row.id, log.last_seq)
+        queue = EventQueue(log.row.id, row.id, log.last_seq, carried)
         writer = TurnWriter(log, row, queue, on_stored)
         queue.on_pending = partial(self._committer.schedule, writer)
         return queue
 
+    def write(
+        self,
+        log: SessionLog,
+        effects: list[Effect],
+        on_stored: Callable[[], None],
+        turns: Sequence[TurnRow] = (),
+        chunks: Sequence[Chunk] = (),
+    ) -> None:
+        """Stores a session's row, and more that belongs to no running turn, in one commit."""
+
+        def stage(batch: Batch) -> None:
+            batch.save(log.row, *turns)
+            batch.apply(log.row.key, effects)
+            batch.copy(log.row.key, chunks)
+
+        self._committer.write(stage, on_stored)
+
+    def drop(self, log: SessionLog) -> None:
+        """Forgets a session that is not in the store."""
+        del self._logs[log.row.owner, log.row.id]
+
     async def erase(self, log: SessionLog) -> None:
         _, journal_position = self.queries.last_packed(log.row.key)
         await self._committer.erase(log.row.key, journal_position)
-        del self._logs[log.row.owner, log.row.id]
+        self.drop(log)
 
     def wake_readers(self) -> None:
         for log in self._logs.values():
@@ -97,7 +128,12 @@ class Store:
             turn.last_seq = session.last_seq = queue.last_seq
             turn.content_bytes = sum(len(frame.data) for frame in all_frames + closing.frames)
             batch.save(session, turn)
-            batch.pack(session.key, frames + closing.frames, record + closing.record, turn.last_seq)
+            batch.pack(
+                session.key,
+                frames + closing.frames,
+                record + b"".join(closing.record),
+                turn.last_seq,
+            )
         try:
             await self._committer.commit(batch)
         except sqlite3.Error as error:

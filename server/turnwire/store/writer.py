@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from turnwire.events.frames import Frame
-from turnwire.events.queue import EventQueue, Pending
+from turnwire.events.pending import Pending
+from turnwire.events.queue import EventQueue
 from turnwire.store.batch import Batch
 from turnwire.store.log import SessionLog
 from turnwire.store.rows import JournalEntry, TurnRow, now_us
@@ -27,6 +28,7 @@ class TurnWriter:
         self.in_journal = False
         self._on_stored = on_stored
         self._saved = False
+        self._last_seq = queue.last_seq
         self._frames: list[Frame] = []
         self._record = b""
         self._size = 0
@@ -35,15 +37,17 @@ class TurnWriter:
         """Moves what the queue holds into the batch."""
         queue, session = self.queue, self.log.row
         pending = queue.take()
-        size = len(pending.record)
+        record = b"".join(pending.record)
+        size = len(record)
         for frame in pending.frames:
             size += len(frame.data)
+            self._last_seq = frame.last_seq
         batch.size += size
         self._size += size
         self._frames += pending.frames
-        self._record += pending.record
-        if pending.credentials:
-            batch.remember(session.key, pending.credentials)
+        self._record += record
+        if pending.effects:
+            batch.apply(session.key, pending.effects)
         if queue.closed or not self._saved:
             if queue.closed:
                 self.row.last_seq = session.last_seq = queue.last_seq
@@ -52,10 +56,10 @@ class TurnWriter:
             batch.save(session, self.row)
             self._saved = True
         if pack or queue.closed or self._size >= _CHUNK_BYTES:
-            batch.pack(session.key, self._frames, self._record, queue.last_seq)
+            batch.pack(session.key, self._frames, self._record, self._last_seq)
             self._frames, self._record, self._size = [], b"", 0
         elif size:
-            entry = JournalEntry(session.key, self.row.first_seq, pending.frames, pending.record)
+            entry = JournalEntry(session.key, self.row.first_seq, pending.frames, record)
             batch.entries.append(entry)
         self.in_journal = self._size > 0
         return pending

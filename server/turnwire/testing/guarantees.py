@@ -7,7 +7,7 @@ from itertools import groupby, takewhile
 from turnwire import v1
 from turnwire.events import kinds
 from turnwire.events.fold import TurnFold
-from turnwire.events.order import OrderError, TurnOrder
+from turnwire.events.order import OrderError, TurnOrder, Unfinished
 from turnwire.models.base import ModelRequest
 from turnwire.models.messages import AssistantMessage, ToolResult
 from turnwire.scrubbing import SUMMARY_LIMIT
@@ -49,8 +49,9 @@ def check_guarantees(
     _isolated(events)
     _ordered(events, after_seq)
     _once(events)
-    for position, turn in enumerate(turns):
-        _closed(turn, resumed=position == 0 and after_seq > 0)
+    carried: list[Unfinished] | None = None if after_seq else []
+    for turn in turns:
+        carried = _closed(turn, carried)
     for event in events:
         _honest(event)
     _scrubbed(events, history, secrets)
@@ -84,17 +85,31 @@ def _once(events: Events) -> None:
             raise GuaranteeBroken("Once", f"{name} was started {count} times")
 
 
-def _closed(turn: Events, *, resumed: bool) -> None:
-    # The order of a turn cannot be judged without its beginning.
-    if turn[0].kind == kinds.TURN_START or not resumed:
-        order = TurnOrder()
-        for event in turn:
-            try:
-                order.accept(event)
-            except OrderError as error:
-                raise GuaranteeBroken("Closed", f"at event {event.seq}, {error}") from None
+def _closed(turn: Events, carried: list[Unfinished] | None) -> list[Unfinished] | None:
+    """Takes and gives the calls that one turn leaves to the next, or None if they are unknown."""
     if turn[-1].kind != kinds.TURN_END or not turn[-1].outcome.reason:
         raise GuaranteeBroken("Closed", f"{turn[0].turn_id} has no TURN_END with a reason")
+    pauses = turn[-1].outcome.reason == v1.TURN_END_REASON_INPUT_REQUIRED
+    # The order of a turn cannot be judged without its beginning.
+    if carried is None and turn[0].kind != kinds.TURN_START:
+        return None if pauses else []
+    order = TurnOrder(_calls_from_earlier(turn) if carried is None else carried)
+    for event in turn:
+        try:
+            order.accept(event)
+        except OrderError as error:
+            raise GuaranteeBroken("Closed", f"at event {event.seq}, {error}") from None
+    return None if carried is None and pauses else order.open_calls()
+
+
+def _calls_from_earlier(turn: Events) -> list[Unfinished]:
+    """The calls that a turn's events speak of without having asked for them."""
+    asked = {event.id for event in turn if event.kind == kinds.TOOL_CALL_START}
+    calls = {event.parent_id: Unfinished("executing", id=event.parent_id) for event in turn}
+    for event in reversed(turn):
+        state = "asked" if event.kind == kinds.TOOL_EXECUTION_START else "executing"
+        calls[event.id] = Unfinished(state, event.stream_id, event.parent_id, event.id)
+    return [call for call in calls.values() if call.id and call.id not in asked]
 
 
 def _honest(event: v1.StreamEvent) -> None:

@@ -6,14 +6,14 @@ from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from turnwire.agents.agent import Agent
+from turnwire.agents.adopt import AnyAgent
 from turnwire.limits import Limits
 from turnwire.server import Server
 
 
 @asynccontextmanager
 async def serve(
-    agents: Agent | Mapping[str, Agent],
+    agents: AnyAgent | Mapping[str, AnyAgent],
     *,
     limits: Limits | None = None,
     store: str | PathLike[str] | None = None,

@@ -17,6 +17,8 @@ from turnwire.turns.validation import check_labels
 # For a page's token, and for each item's tag and length.
 _PAGE_MARGIN = 64
 _ITEM_MARGIN = 8
+# Turns that have no `seq` yet are listed as if they began here.
+_QUEUED = 2**32
 
 
 class History:
@@ -28,22 +30,30 @@ class History:
         [turn] = await self._fold(log, [row], log.last_seq)
         return turn
 
-    async def turns(self, log: SessionLog, request: v1.ListTurnsRequest) -> v1.ListTurnsResponse:
+    async def turns(
+        self, log: SessionLog, queued: list[v1.Turn], request: v1.ListTurnsRequest
+    ) -> v1.ListTurnsResponse:
         size, newest_first = page_size(request.page_size), request.newest_first
         listing = (log.row.id, log.row.created_us, newest_first)
         position = read_token(listing, request.page_token)
-        # The turns are read as they stood now. One more row says whether a page follows.
+        beyond = position[0] if position else 2 * _QUEUED if newest_first else 0
+        # The turns are read as they stand now. One more row says whether a page follows.
         last_seq = log.last_seq
-        beyond_seq = position[0] if position else last_seq + 1 if newest_first else 0
-        rows = await self._queries.turns(log.row.key, beyond_seq, newest_first, size + 1)
+        from_seq = min(beyond, last_seq + 1)
+        rows = await self._queries.turns(log.row.key, from_seq, newest_first, size + 1)
         log.check_present()
-        rows = [row for row in rows if row.first_seq <= last_seq]
-        page = rows[: self._count_that_fits([row.content_bytes for row in rows[:size]])]
-        step = -1 if newest_first else 1
-        turns = (await self._fold(log, page[::step], last_seq))[::step] if page else []
-        del turns[self._count_that_fits(_sizes(turns)) :]
-        token = make_token(listing, turns[-1].first_seq) if len(turns) < len(rows) else ""
-        return v1.ListTurnsResponse(turns=turns, next_page_token=token)
+        stored = {row.first_seq: row for row in rows if row.first_seq <= last_seq}
+        turns = dict(enumerate(queued, _QUEUED))
+        later = [place for place in turns if (place < beyond if newest_first else place > beyond)]
+        places = sorted([*stored, *later], reverse=newest_first)
+        page = places[:size]
+        weights = [stored[p].content_bytes if p in stored else turns[p].ByteSize() for p in page]
+        del page[self._count_that_fits(weights) :]
+        if wanted := [stored[place] for place in sorted(page) if place in stored]:
+            turns |= {turn.first_seq: turn for turn in await self._fold(log, wanted, last_seq)}
+        del page[self._count_that_fits(_sizes([turns[place] for place in page])) :]
+        token = make_token(listing, page[-1]) if len(page) < len(places) else ""
+        return v1.ListTurnsResponse(turns=[turns[place] for place in page], next_page_token=token)
 
     async def sessions(
         self, owner: str, request: v1.ListSessionsRequest
@@ -53,7 +63,7 @@ class History:
         listing = (owner, labels)
         position = read_token(listing, request.page_token)
         rows = await self._queries.sessions(owner, labels, position, size + 1)
-        sessions = [_session(row) for row in rows[:size]]
+        sessions = [session_message(row) for row in rows[:size]]
         del sessions[self._count_that_fits(_sizes(sessions)) :]
         token = ""
         if len(sessions) < len(rows):
@@ -90,7 +100,7 @@ def _sizes(items: Sequence[Message]) -> list[int]:
     return [item.ByteSize() + _ITEM_MARGIN for item in items]
 
 
-def _session(row: SessionRow) -> v1.Session:
+def session_message(row: SessionRow) -> v1.Session:
     session = v1.Session(session_id=row.id, labels=row.labels, agent=row.agent)
     session.create_time.FromMicroseconds(row.created_us)
     session.active_time.FromMicroseconds(row.active_us)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from turnwire.store.log import SessionLog
-from turnwire.store.rows import TurnRow
+from turnwire.turns.tickets import Ticket
 
 Send = Callable[[bytes], Awaitable[object]]
 """Sends one serialized frame."""
@@ -24,16 +24,24 @@ class Reader:
         self._waiter: asyncio.Future[None] | None = None
         self._heartbeat_due = False
 
-    async def send_all(self, send: Send, after_seq: int, until: TurnRow | int | None) -> None:
-        """Sends the events up to the end of a turn, up to a `seq`, or for ever."""
+    async def send_all(self, send: Send, after_seq: int, until: Ticket | int | None) -> None:
+        """Sends the events of a ticket's turn, those up to a `seq`, or all that ever come."""
         log, clock = self._log, self._loop.time
+        ticket, last_seq = (until, None) if isinstance(until, Ticket) else (None, until)
         self._timer = self._loop.call_later(self._interval, self._check_heartbeat)
         try:
             while True:
-                last_seq = until.last_seq if isinstance(until, TurnRow) else until
+                waiting = False
+                if ticket is not None:
+                    if ticket.turn is None:
+                        waiting = True
+                    else:
+                        last_seq = ticket.turn.last_seq
+                        if after_seq < ticket.first_seq:
+                            after_seq = ticket.first_seq - 1
                 if last_seq is not None and after_seq >= last_seq:
                     return
-                if after_seq < log.last_seq:
+                if after_seq < log.last_seq and not waiting:
                     frame = await log.read(after_seq, last_seq)
                     after_seq, data = frame.last_seq, frame.data
                 elif self._heartbeat_due:

@@ -4,7 +4,7 @@ from hashlib import sha256
 
 from turnwire.v1 import ChatRequest
 
-_MAY_DIFFER = ("after_seq", "context", "on_disconnect", "session_id")
+_MAY_DIFFER = ("after_seq", "context", "on_busy", "on_disconnect", "session_id")
 
 
 class RequestIdentity:

@@ -1,15 +1,17 @@
 """Checks a request's fields, and gives them in the forms that agents take."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from turnwire import v1
 from turnwire.agents.output import OutputSchema
+from turnwire.agents.tools.client import ClientTool
+from turnwire.agents.tools.options import TOOL_NAME
 from turnwire.events.ids import CLIENT_ID
 from turnwire.limits import Limits
-from turnwire.models.base import Thinking
+from turnwire.models.base import Thinking, ToolSpec
 from turnwire.models.messages import AssistantMessage, Attachment, Message, UserMessage
 from turnwire.turns.refusals import invalid, too_large
 
@@ -17,11 +19,14 @@ MAX_LABELS = 64
 MAX_LABEL_BYTES = 256
 MAX_ATTACHMENTS = 100
 MAX_NAME_BYTES = 255
+MAX_CLIENT_TOOLS = 128
 MAX_SCHEMA_BYTES = 64 * 1024
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
+_NO_PARAMETERS = '{"type": "object", "properties": {}}'
 _WEB_URL = re.compile(r"https?://[^\s/]\S*", re.IGNORECASE)
 _ON_DISCONNECT = frozenset(v1.OnDisconnect.values())
+_ON_BUSY = frozenset(v1.OnBusy.values())
 _THINKING: dict[int, Thinking | None] = {
     v1.THINKING_UNSPECIFIED: None,
     v1.THINKING_OFF: "off",
@@ -34,10 +39,11 @@ _THINKING: dict[int, Thinking | None] = {
 class Ask(Struct):
     """What a valid `ChatRequest` asks of an agent."""
 
-    message: UserMessage
+    message: UserMessage | None
     history: list[Message]
     thinking: Thinking | None
     output: OutputSchema | None
+    client_tools: dict[str, ClientTool]
 
 
 def check_id(field: str, value: str, *, required: bool = False) -> None:
@@ -65,12 +71,15 @@ def check_chat(request: v1.ChatRequest, limits: Limits) -> Ask:
     check_id("agent", request.agent)
     text = request.message
     _check_size("message", text, limits.max_message_bytes)
-    if not (text.strip() or request.attachments):
+    has_message = bool(text.strip() or request.attachments)
+    if not (has_message or request.answers):
         raise invalid("message", "is empty")
     if request.after_seq and not request.request_id:
         raise invalid("after_seq", "needs the request_id of the turn to attach to")
     if request.on_disconnect not in _ON_DISCONNECT:
         raise invalid("on_disconnect", f"has the unknown value {request.on_disconnect}")
+    if request.on_busy not in _ON_BUSY:
+        raise invalid("on_busy", f"has the unknown value {request.on_busy}")
     if request.thinking not in _THINKING:
         raise invalid("thinking", f"has the unknown value {request.thinking}")
     check_labels(request.labels)
@@ -78,10 +87,11 @@ def check_chat(request: v1.ChatRequest, limits: Limits) -> Ask:
         raise too_large("attachments", len(request.attachments), MAX_ATTACHMENTS, "entries")
     attachments = [_attachment(at, item) for at, item in enumerate(request.attachments)]
     return Ask(
-        UserMessage(text, tuple(attachments)),
+        UserMessage(text, tuple(attachments)) if has_message else None,
         [_history_message(at, item) for at, item in enumerate(request.history)],
         _THINKING[request.thinking],
-        _output_schema(request.output_schema_json) if request.output_schema_json else None,
+        _schema("output_schema_json", schema) if (schema := request.output_schema_json) else None,
+        _client_tools(request.client_tools) if request.client_tools else {},
     )
 
 
@@ -111,10 +121,27 @@ def _attachment(position: int, item: v1.Attachment) -> Attachment:
     return attachment
 
 
-def _output_schema(schema_json: str) -> OutputSchema:
-    _check_size("output_schema_json", schema_json, MAX_SCHEMA_BYTES)
+def _schema(field: str, schema_json: str) -> OutputSchema:
+    _check_size(field, schema_json, MAX_SCHEMA_BYTES)
     try:
         return OutputSchema.of_json(schema_json)
     except ValueError as error:
-        problem = f"is not a usable JSON Schema: {str(error)[:300]}"
-        raise invalid("output_schema_json", problem) from None
+        raise invalid(field, f"is not a usable JSON Schema: {str(error)[:300]}") from None
+
+
+def _client_tools(items: Sequence[v1.ClientTool]) -> dict[str, ClientTool]:
+    if len(items) > MAX_CLIENT_TOOLS:
+        raise too_large("client_tools", len(items), MAX_CLIENT_TOOLS, "entries")
+    tools: dict[str, ClientTool] = {}
+    for position, item in enumerate(items):
+        field = f"client_tools[{position}]"
+        if not TOOL_NAME.fullmatch(item.name):
+            raise invalid(f"{field}.name", f"must match {TOOL_NAME.pattern}")
+        if item.name in tools:
+            raise invalid(f"{field}.name", f"repeats {item.name}")
+        parameters = _schema(f"{field}.parameters_json", item.parameters_json or _NO_PARAMETERS)
+        if parameters.schema.get("type") != "object":
+            raise invalid(f"{field}.parameters_json", 'must have the type "object"')
+        spec = ToolSpec(item.name, item.description, parameters.schema)
+        tools[item.name] = ClientTool(spec, parameters)
+    return tools

@@ -33,11 +33,13 @@ def request_body(request: ModelRequest, author: Author, preset: Preset) -> Json:
             }
             for tool in request.tools
         ]
-    may_constrain = preset.format_with_tools or not request.tools
+    may_constrain = preset.format_with_tools or request.must_answer or not request.tools
     if may_constrain and request.output_schema and (native := openai_format(request.output_schema)):
         body["response_format"] = {"type": preset.response_format}
         if preset.response_format == "json_schema":
             body["response_format"]["json_schema"] = native
+        if not preset.format_with_tools:
+            body.pop("tools", None)
     body["messages"] = _messages(request, author, preset)
     return body
 

@@ -8,6 +8,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from turnwire import v1
+from turnwire.caller import Caller
 from turnwire.transports.grpc.status import abort
 from turnwire.turns.reader import Send
 from turnwire.turns.refusals import as_refusal, invalid
@@ -16,8 +17,7 @@ from turnwire.turns.service import Begin, Service
 Request = TypeVar("Request", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
-# The owner of every session on a server without authentication.
-_OWNER = "local"
+_ANYBODY = Caller()
 
 
 def chat_service_handlers(service: Service) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
@@ -31,16 +31,17 @@ def chat_service_handlers(service: Service) -> dict[str, "grpc.RpcMethodHandler[
         "ListTurns": _unary(v1.ListTurnsRequest, service.list_turns),
         "ListSessions": _unary(v1.ListSessionsRequest, service.list_sessions),
         "DeleteSession": _unary(v1.DeleteSessionRequest, service.delete_session),
+        "ForkSession": _unary(v1.ForkSessionRequest, service.fork_session),
         "ListAgents": _unary(v1.ListAgentsRequest, service.list_agents),
     }
 
 
 def _unary(
-    request_type: type[Request], call: Callable[[str, Request], Awaitable[Message]]
+    request_type: type[Request], call: Callable[[Caller, Request], Awaitable[Message]]
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     async def handle(data: bytes, context: Context) -> bytes | None:
         try:
-            return (await call(_OWNER, _parse(request_type, data))).SerializeToString()
+            return (await call(_ANYBODY, _parse(request_type, data))).SerializeToString()
         except Exception as error:
             await abort(context, as_refusal(error))
             return None
@@ -50,7 +51,7 @@ def _unary(
 
 def _streaming(
     request_type: type[Request],
-    call: Callable[[str, Request, Begin, Send], Awaitable[None]],
+    call: Callable[[Caller, Request, Begin, Send], Awaitable[None]],
     heartbeat_ms: str,
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     # Not a generator: gRPC would close one of those in another task.
@@ -62,7 +63,7 @@ def _streaming(
             return context.send_initial_metadata(tuple(headers))
 
         try:
-            await call(_OWNER, _parse(request_type, data), begin, context.write)
+            await call(_ANYBODY, _parse(request_type, data), begin, context.write)
         except grpc.aio.InternalError:
             # A write failed because the client has gone, which gRPC would log as a fault.
             raise asyncio.CancelledError from None

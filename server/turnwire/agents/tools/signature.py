@@ -27,7 +27,7 @@ class Signature:
         documented = function.func if isinstance(function, partial) else function
         doc = docstring_parser.parse(inspect.getdoc(documented) or "")
         self.description = (doc.description or "").strip()
-        self._context_parameters: list[str] = []
+        self.context_parameters: list[str] = []
         self._names: dict[str, str] = {}
         try:
             fields = self._fields(
@@ -40,14 +40,13 @@ class Signature:
             raise SetupError(f"the parameters of the tool {name} have no schema: {cause}") from None
         del self.schema["title"]
 
-    def bind(self, arguments_json: str, context: ToolContext) -> dict[str, Any]:
+    def parse(self, arguments_json: str) -> dict[str, Any]:
         """The keyword arguments for a call. Raises `ToolError` if the model's do not fit."""
         try:
             parsed = self._model.model_validate_json(arguments_json)
         except ValidationError as error:
             raise ToolError(f"Invalid arguments: {describe_problems(error)}") from None
-        arguments = {name: getattr(parsed, field) for field, name in self._names.items()}
-        return arguments | dict.fromkeys(self._context_parameters, context)
+        return {name: getattr(parsed, field) for field, name in self._names.items()}
 
     def _fields(self, function: Callable[..., Any], notes: dict[str, str | None]) -> dict[str, Any]:
         bound = function.keywords if isinstance(function, partial) else {}
@@ -59,7 +58,7 @@ class Signature:
             if any(
                 part in (ToolContext, TurnContext) for part in (annotation, *get_args(annotation))
             ):
-                self._context_parameters.append(name)
+                self.context_parameters.append(name)
             elif name not in bound:
                 # An alias lets a parameter have a name that pydantic reserves, such as `schema`.
                 field = f"parameter {len(fields)}"

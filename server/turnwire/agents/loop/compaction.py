@@ -1,8 +1,7 @@
 """Summarises the older part of a conversation that no longer fits the model's window."""
 
-from turnwire import v1
-from turnwire.agents.retries import call_model, describe
-from turnwire.agents.run import Run
+from turnwire.agents.calling import ModelCaller
+from turnwire.agents.scope import Scope
 from turnwire.models.base import ModelError, ModelRequest
 from turnwire.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 
@@ -20,10 +19,10 @@ _SMALLEST_PIECE = 500
 _MOST_PIECES = 16
 
 
-def split(messages: list[Message], request: UserMessage, keep: float) -> int:
+def split(messages: list[Message], request: UserMessage | None, keep: float) -> int:
     """Where to cut so that at most the share `keep` stays whole. 0 if nothing can be gained."""
     sizes = [_size(message) for message in messages]
-    request_at = next(at for at, message in enumerate(messages) if message is request)
+    request_at = next((at for at, message in enumerate(messages) if message is request), 0)
     total = sum(sizes)
     cut, kept = len(messages), 0
     for at in reversed(range(len(messages))):
@@ -38,40 +37,40 @@ def split(messages: list[Message], request: UserMessage, keep: float) -> int:
     return cut
 
 
-async def compact(run: Run, messages: list[Message], cut: int) -> None:
+async def compact(scope: Scope, caller: ModelCaller, messages: list[Message], cut: int) -> None:
     """Replaces the messages before `cut`, except the user's request, with a summary."""
-    request = run.conversation.request
+    request = scope.conversation.request
     older, kept = messages[:cut], messages[cut:]
-    if any(message is request for message in older):
-        kept.insert(0, request)
-    summary = await _summarise(run, "\n\n".join(map(_transcribe, older)))
-    run.conversation.compact([UserMessage(_PREFACE + summary), *kept])
+    kept[:0] = [message for message in older if message is request]
+    summary = await _summarise(scope, caller, "\n\n".join(map(_transcribe, older)))
+    scope.conversation.compact([UserMessage(_PREFACE + summary), *kept])
 
 
-async def _summarise(run: Run, transcript: str) -> str:
+async def _summarise(scope: Scope, caller: ModelCaller, transcript: str) -> str:
     summary = ""
     piece = len(transcript)
+
+    def can_halve(error: ModelError) -> bool:
+        return error.reason == "context" and piece > _SMALLEST_PIECE
+
     while transcript:
         earlier = f"Summary of what came before:\n{summary}\n\nIt goes on:\n" if summary else ""
         request = ModelRequest(
             instructions=_INSTRUCTIONS.format(words=min(max(piece // 40, 60), 1500)),
             messages=[UserMessage(earlier + transcript[:piece])],
-            silence_timeout=run.limits.model_timeout,
+            silence_timeout=scope.run.limits.model_timeout,
         )
         try:
-            stream, completion = await call_model(run, request, shown=False)
+            summary = await caller.ask(request, can_halve)
         except ModelError as error:
-            if error.reason != "context" or piece <= _SMALLEST_PIECE:
+            if not can_halve(error):
                 raise
-            run.end_stream(v1.FINISH_REASON_ERROR, describe(run, error), discarded=True)
             piece = piece // 2 + 1
             transcript = _clip(transcript, piece * _MOST_PIECES)
             summary = _clip(summary, piece)
             continue
-        summary = stream.said().strip()
-        if completion.finish == "refused" or not summary:
+        if not summary:
             raise ModelError("context", "The conversation is too long, and no summary was made.")
-        run.end_stream(v1.FinishReason.Value(f"FINISH_REASON_{completion.finish.upper()}"))
         transcript = transcript[piece:]
     return summary
 

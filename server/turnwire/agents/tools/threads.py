@@ -9,6 +9,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_SMALL_RESULT_CHARS = 32 * 1024
+
 
 async def in_own_thread(function: Callable[[], T]) -> T:
     """Unlike in a pool, a call that hangs holds up neither other calls nor the process's exit."""
@@ -27,3 +29,21 @@ async def in_own_thread(function: Callable[[], T]) -> T:
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome[0]
+
+
+def is_small(result: object) -> bool:
+    """Whether a result can be scrubbed on the event loop without holding up other turns."""
+    budget, unseen = _SMALL_RESULT_CHARS, [result]
+    while unseen:
+        item = unseen.pop()
+        if isinstance(item, str | bytes):
+            budget -= len(item)
+        elif isinstance(item, dict | list | tuple | set):
+            budget -= 16 * len(item)
+            if budget > 0:
+                unseen += item.values() if isinstance(item, dict) else item
+        elif isinstance(fields := getattr(item, "__dict__", None), dict):
+            unseen.append(fields)
+        if budget <= 0:
+            return False
+    return True

@@ -1,0 +1,105 @@
+"""Writes one block's pieces as events: mended, redacted, and held back if a guardrail must pass."""
+
+from typing import Any
+
+from turnwire.events import kinds
+from turnwire.events.kinds import Kind
+from turnwire.events.queue import Block, EventQueue
+from turnwire.scrubbing import REDACTED, Secrets
+
+BlockKinds = tuple[Kind, Kind, Kind]
+
+TEXT = (kinds.TEXT_START, kinds.TEXT_DELTA, kinds.TEXT_END)
+THINKING = (kinds.THINKING_START, kinds.THINKING_DELTA, kinds.THINKING_END)
+CALL = (kinds.TOOL_CALL_START, kinds.TOOL_CALL_DELTA, kinds.TOOL_CALL_END)
+
+_HARMLESS_PREFIX = 3
+
+
+def mend(text: str) -> str:
+    """Joins the halves of surrogate pairs, and replaces any half that is left alone."""
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+class HeldEvents:
+    """Stands in for the queue. What it holds counts as the turn's output, but is not stored."""
+
+    def __init__(self, queue: EventQueue) -> None:
+        self._queue = queue
+        self._held: list[tuple[Kind, dict[str, Any]] | tuple[Block, bytearray]] = []
+        self._size = 0
+
+    def put(self, kind: Kind, **fields: Any) -> None:
+        self._held.append((kind, fields))
+
+    def put_delta(self, block: Block, piece: str) -> None:
+        last, content = self._held[-1]
+        if last is not block or not isinstance(content, bytearray):
+            self._held.append((block, content := bytearray()))
+        content += (encoded := piece.encode())
+        self._size += len(encoded)
+        self._queue.content_bytes += len(encoded)
+
+    def release(self) -> None:
+        self._queue.content_bytes -= self._size
+        for item in self._held:
+            match item:
+                case (Block() as block, bytearray() as content):
+                    self._queue.put_delta(block, content.decode())
+                case (kind, dict() as fields):
+                    self._queue.put(kind, **fields)
+        self._held.clear()
+
+
+class BlockWriter:
+    __slots__ = ("_half", "_kept", "_redactor", "_sink", "block", "kinds")
+
+    def __init__(
+        self,
+        sink: EventQueue | HeldEvents,
+        secrets: Secrets,
+        block_kinds: BlockKinds,
+        block: Block,
+        kept: bytearray | None,
+    ) -> None:
+        """`kept` collects the real content, which events may show redacted."""
+        self.kinds = block_kinds
+        self.block = block
+        self._sink = sink
+        self._redactor = secrets.redactor()
+        self._kept = kept
+        self._half = ""
+
+    def put_boundary(self, kind: Kind, tool: str = "") -> None:
+        block = self.block
+        self._sink.put(
+            kind,
+            stream_id=block.stream_id,
+            parent_id=block.parent_id,
+            index=block.position,
+            id=block.id,
+            tool=tool,
+        )
+
+    def write(self, piece: str) -> None:
+        if self._half or not piece.isascii():
+            piece, self._half = self._half + piece, ""
+            if "\ud800" <= piece[-1] <= "\udbff":
+                piece, self._half = piece[:-1], piece[-1]
+            piece = mend(piece)
+        if self._kept is not None:
+            self._kept += piece.encode()
+        if self._redactor is not None:
+            piece = self._redactor.feed(piece)
+        if piece:
+            self._sink.put_delta(self.block, piece)
+
+    def end(self, *, whole: bool) -> None:
+        if self._half:
+            self._half = ""
+            self.write("\ufffd")
+        rest = self._redactor.flush() if self._redactor is not None else ""
+        # What was held back begins like a credential. If the block was cut off, it may be one.
+        if rest and (whole or len(rest) <= _HARMLESS_PREFIX or rest == REDACTED):
+            self._sink.put_delta(self.block, rest)
+        self.put_boundary(self.kinds[2])

@@ -1,0 +1,119 @@
+"""The messages that an agent works with during one turn."""
+
+from collections.abc import Iterable
+
+from turnwire.agents.record import Compacted, Memo, Note, Withdrawn, read_notes, write_note
+from turnwire.events.order import Unfinished
+from turnwire.events.queue import EventQueue
+from turnwire.models.messages import AssistantMessage, Message, ToolResult, UserMessage
+
+_UNKNOWN_OUTCOME = (
+    "The call was interrupted before it returned, so its outcome is unknown:"
+    " it may or may not have taken effect."
+)
+
+
+class Conversation:
+    """With a queue, it is the session's, and each change is stored. A sub-agent's has none."""
+
+    def __init__(self, queue: EventQueue | None, incoming: Iterable[Message] = ()) -> None:
+        self.incoming = list(incoming)
+        """What the request brought: its history, then its message."""
+        self.confirmed = False
+        self.position = 0
+        """How many messages the session has had, summarised ones included."""
+        self.memos: dict[str, str] = {}
+        self.compacted = False
+        """The record from before this turn is no longer needed."""
+        self._queue = queue
+        self._messages: list[Message] = []
+        self._summarised: list[Message] | None = None
+
+    @property
+    def request(self) -> UserMessage | None:
+        """The message that the turn is about."""
+        latest_first = reversed(self.incoming or self._messages)
+        return next((item for item in latest_first if isinstance(item, UserMessage)), None)
+
+    def confirm(self) -> None:
+        """Takes in what the request brought, once no guardrail can object to it."""
+        if not self.confirmed:
+            self.confirmed = True
+            for message in self.incoming:
+                self.add(message)
+
+    def load_earlier(self, record: bytes) -> None:
+        later, self._messages, self.position = self._messages, [], 0
+        for note in read_notes(record):
+            self._apply(note)
+        self._messages += later
+        self.position += len(later)
+
+    def add(self, message: Message) -> None:
+        if self._summarised is not None:
+            self._change(Compacted(self._summarised, self.position, self.memos))
+            self._summarised, self.compacted = None, True
+        self._change(message)
+
+    def add_failures(self, failures: Iterable[tuple[Unfinished, str]]) -> None:
+        """Tells the model why calls were closed without it."""
+        for call, error in failures:
+            if not call.parent_id:
+                self.add(ToolResult(call.id, error, True))
+
+    def remember(self, name: str, value: str) -> None:
+        if self.memos.get(name) != value:
+            self._change(Memo(name, value))
+
+    def compact(self, messages: list[Message]) -> None:
+        """Replaces the messages. It lasts only if it helps, that is, if the model then replies."""
+        self._summarised = messages
+
+    def withdraw(self, message: Message) -> None:
+        """Takes back a message that no model must see again."""
+        for from_end, other in enumerate(reversed(self._messages), 1):
+            if other is message:
+                self._change(Withdrawn(from_end))
+                return
+
+    def prompt(self) -> list[Message]:
+        """The messages, with each call directly followed by one result, in the calls' order."""
+        return _paired(self._messages if self._summarised is None else self._summarised)
+
+    def since(self, position: int) -> list[Message]:
+        """The part of the prompt that came after an earlier `position`."""
+        return _paired(self._messages[max(len(self._messages) - (self.position - position), 0) :])
+
+    def snapshot(self) -> list[Message]:
+        """The messages as they are, with waiting calls unanswered."""
+        return list(self._messages)
+
+    def _change(self, note: Note) -> None:
+        if self._queue is not None:
+            write_note(self._queue, note)
+        self._apply(note)
+
+    def _apply(self, note: Note) -> None:
+        if isinstance(note, Message):
+            self._messages.append(note)
+            self.position += 1
+        elif isinstance(note, Memo):
+            self.memos[note.name] = note.value
+        elif isinstance(note, Withdrawn):
+            del self._messages[-note.from_end]
+            self.position -= 1
+        elif isinstance(note, Compacted):
+            self._messages, self.position, self.memos = note.messages, note.position, note.memos
+
+
+def _paired(messages: list[Message]) -> list[Message]:
+    results = {item.call_id: item for item in messages if isinstance(item, ToolResult)}
+    prompt: list[Message] = []
+    for message in messages:
+        if isinstance(message, ToolResult):
+            continue
+        prompt.append(message)
+        if isinstance(message, AssistantMessage):
+            for call in message.calls:
+                prompt.append(results.get(call.id) or ToolResult(call.id, _UNKNOWN_OUTCOME, True))
+    return prompt

@@ -1,0 +1,28 @@
+"""How an agent's work in a turn can end."""
+
+from msgspec import Struct
+
+from turnwire import v1
+
+
+class Question(Struct, frozen=True):
+    """An input request, with the ids of its event."""
+
+    request: v1.InputRequest
+    parent_id: str
+    stream_id: str = ""
+    call_id: str = ""
+
+
+class Paused(Struct, frozen=True):
+    questions: list[Question]
+    state: bytes
+    """All that the agent needs to go on, in a form of its own, which later versions must read."""
+
+
+class Ending(Struct, frozen=True):
+    reason: v1.TurnEndReason.ValueType = v1.TURN_END_REASON_COMPLETED
+    text: str = ""
+    """The last thing that it said."""
+    output_json: str = ""
+    error: v1.TurnError | None = None

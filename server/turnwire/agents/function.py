@@ -1,0 +1,82 @@
+"""A plain async function as an agent."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from turnwire import v1
+from turnwire.agents.base import BaseAgent, ServedAgent
+from turnwire.agents.endings import Ending, Paused
+from turnwire.agents.handle import HandOffEnded, Turn
+from turnwire.agents.resources import Resources
+from turnwire.agents.scope import Scope
+from turnwire.agents.steps import Steps
+from turnwire.errors import SetupError
+from turnwire.models.base import ModelError
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionAgent(BaseAgent):
+    """Needed only to give a function options: a bare one is an agent too."""
+
+    function: Callable[[Turn], Awaitable[str | None]]
+    """Text that it returns is said last. Its docstring is the default `description`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            inspect.signature(self.function).bind("turn")
+        except TypeError:
+            raise SetupError("an agent's function must take one argument, the Turn") from None
+        if not inspect.iscoroutinefunction(self.function):
+            raise SetupError("an agent's function must be async")
+        if not self.description and inspect.isroutine(self.function):
+            object.__setattr__(self, "description", inspect.getdoc(self.function) or "")
+
+    def serve(self, resources: Resources) -> ServedAgent:
+        return _ServedFunction(self)
+
+
+class _ServedFunction(ServedAgent):
+    agent: FunctionAgent
+
+    async def work(self, scope: Scope, state: bytes | None) -> Ending | Paused:
+        steps = Steps(scope.conversation.request, state)
+        turn = Turn(scope, steps)
+        # The function has a task of its own, so that a pause can unwind it.
+        ended: asyncio.Future[Ending | BaseException] = asyncio.get_running_loop().create_future()
+
+        async def run_function() -> None:
+            try:
+                ended.set_result(await self._run(scope, turn))
+            except BaseException as error:
+                ended.set_result(error)
+
+        task = scope.producers.spawn(run_function())
+        either: list[asyncio.Future[Any]] = [ended, steps.stalled]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not ended.done():
+            turn.close()
+            task.cancel()
+            await turn.flush_all()
+            return steps.paused()
+        if isinstance(ending := ended.result(), BaseException):
+            raise ending
+        return ending
+
+    async def _run(self, scope: Scope, turn: Turn) -> Ending:
+        try:
+            answer = await self.agent.function(turn)
+        except HandOffEnded as ended:
+            return ended.ending
+        except ModelError as error:
+            return Ending(v1.TURN_END_REASON_ERROR, error=scope.run.model_error(error))
+        if answer is not None:
+            if not isinstance(answer, str):
+                raise TypeError(f"an agent must return text or None, not {type(answer).__name__}")
+            await turn.say(answer)
+        turn.close()
+        await turn.flush_all()
+        return turn.ending

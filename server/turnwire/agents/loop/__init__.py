@@ -1,0 +1,1 @@
+"""The built-in agent: a model, instructions and tools, in a loop."""

@@ -1,0 +1,191 @@
+"""The agent loop: call the model, run the tools that it asks for, and repeat."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct
+
+from turnwire import v1
+from turnwire.agents.blocks import mend
+from turnwire.agents.calling import FINISH_REASONS, ModelCaller
+from turnwire.agents.context import TurnContext
+from turnwire.agents.endings import Ending, Paused
+from turnwire.agents.loop.calls import Round, Waiting, parse_arguments, sendable
+from turnwire.agents.loop.compaction import compact, split
+from turnwire.agents.output import OutputSchema
+from turnwire.agents.scope import Scope
+from turnwire.agents.stream import Stream
+from turnwire.agents.structured import judge_answer
+from turnwire.agents.tools.base import BaseTool
+from turnwire.models.base import Completion, ModelError, ModelRequest, Thinking, ToolSpec
+from turnwire.models.messages import AssistantMessage, UserMessage
+
+# Rounds in a row with the same calls and the same results, after which the loop is stuck.
+MOST_REPEATS = 5
+OUTPUT_RETRIES = 2
+# The share of a conversation that each attempt to make it fit keeps word for word.
+_KEPT_SHARES = (0.25, 0.0)
+
+_STOPPED = {"length": v1.TURN_END_REASON_TRUNCATED, "refused": v1.TURN_END_REASON_REFUSED}
+
+
+class _State(Struct):
+    rounds: int
+    waiting: list[Waiting]
+    ends_turn: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class Loop:
+    scope: Scope
+    caller: ModelCaller
+    tools: Mapping[str, BaseTool]
+    specs: Sequence[ToolSpec]
+    max_rounds: int
+    thinking: Thinking | None
+    output: OutputSchema | None
+    _instructions: str = ""
+    _rounds: int = 0
+    _invalid_answers: int = 0
+    _repeats: int = 0
+    _last_round: object = None
+
+    async def run(
+        self, instructions: str | Callable[[TurnContext], str | Awaitable[str]], state: bytes | None
+    ) -> Ending | Paused:
+        """It raises only what the agent's own code does."""
+        scope = self.scope
+        if scope.client_tools:
+            if clashes := self.tools.keys() & scope.client_tools.keys():
+                message = f"The client tool {min(clashes)} has the name of one of the agent's."
+                return self._failed(ModelError("bad_request", message))
+            self.specs = (*self.specs, *(tool.spec for tool in scope.client_tools.values()))
+        if not isinstance(instructions, str):
+            instructions = await _call(instructions, scope.run.context)
+        self._instructions = instructions
+        ending = None if state is None else await self._resume(state)
+        while ending is None:
+            ending = await self._step()
+        return ending
+
+    async def _resume(self, state: bytes) -> Ending | Paused | None:
+        paused = msgspec.msgpack.decode(state, type=_State)
+        self._rounds = paused.rounds
+        resumed = Round(self.scope, self.tools)
+        resumed.ends_turn = paused.ends_turn
+        await resumed.resume(paused.waiting)
+        return self._after(resumed, "")
+
+    async def _step(self) -> Ending | Paused | None:
+        scope, conversation = self.scope, self.scope.conversation
+        while not scope.parent_id and (steer := scope.run.take_steer()):
+            await scope.guard(scope.guardrails.input, steer.text)
+            conversation.add(steer)
+        try:
+            stream, completion = await self._ask()
+        except ModelError as error:
+            if error.reason in ("bad_request", "context"):
+                self._withdraw_unanswered()
+            return self._failed(error)
+        text, calls = stream.said(), stream.calls()
+
+        if completion.finish != "stop":
+            stream.end(FINISH_REASONS[completion.finish])
+            if text:
+                conversation.add(AssistantMessage(text))
+            elif completion.finish == "refused":
+                self._withdraw_unanswered()
+            return Ending(_STOPPED[completion.finish], text)
+
+        reply = AssistantMessage(text, tuple(map(sendable, calls)), completion.state)
+        if not calls:
+            return self._answer(stream, reply)
+        stream.end(v1.FINISH_REASON_TOOL_CALLS)
+        conversation.add(reply)
+        this_round = Round(scope, self.tools)
+        await this_round.run(stream.id, calls)
+        await scope.run.room()
+        what = ([(call.name, parse_arguments(call)) for call in calls], this_round.results)
+        self._repeats = self._repeats + 1 if what == self._last_round else 1
+        self._last_round = what
+        return self._after(this_round, text)
+
+    def _after(self, finished: Round, text: str) -> Ending | Paused | None:
+        if finished.waiting:
+            state = _State(self._rounds, finished.waiting, finished.ends_turn)
+            return Paused(finished.questions, msgspec.msgpack.encode(state))
+        self._rounds += 1
+        if finished.ends_turn or self._repeats >= MOST_REPEATS:
+            return Ending(v1.TURN_END_REASON_TOOL_TERMINATED, text)
+        if self._rounds >= self.max_rounds:
+            return Ending(v1.TURN_END_REASON_MAX_ROUNDS, text)
+        return None
+
+    def _answer(self, stream: Stream, reply: AssistantMessage) -> Ending | None:
+        """Ends the turn, or tells the model what was wrong with its answer."""
+        conversation = self.scope.conversation
+        ending = Ending(text=reply.text)
+        if self.output is not None:
+            ending = judge_answer(self.scope.run, self.output, reply.text)
+        error = ending.error
+        invalid = error is not None and error.reason == v1.TURN_ERROR_REASON_INVALID_OUTPUT
+        again = invalid and self._invalid_answers < OUTPUT_RETRIES
+        stream.end(v1.FINISH_REASON_STOP, error, discarded=again)
+        if reply.text:
+            conversation.add(reply)
+        if not (again and error):
+            return ending
+        self._invalid_answers += 1
+        conversation.add(UserMessage(f"{error.message}\nAnswer again, with JSON only."))
+        return None
+
+    async def _ask(self) -> tuple[Stream, Completion]:
+        """Calls the model, summarising the conversation if it does not fit."""
+        conversation = self.scope.conversation
+        shares, cut = iter(_KEPT_SHARES), 0
+
+        def can_shorten(error: ModelError) -> bool:
+            nonlocal cut
+            keep = next(shares, None) if error.reason == "context" else None
+            cut = 0 if keep is None else split(messages, conversation.request, keep)
+            return cut > 0
+
+        while True:
+            messages = conversation.prompt()
+            request = ModelRequest(
+                messages=messages,
+                instructions=self._instructions,
+                tools=self.specs,
+                thinking=self.thinking,
+                output_schema=self.output.schema if self.output else None,
+                must_answer=self._invalid_answers > 0,
+                silence_timeout=self.scope.run.limits.model_timeout,
+            )
+            try:
+                return await self.caller.call(request, will_repeat=can_shorten)
+            except ModelError:
+                if not cut:
+                    raise
+            await compact(self.scope, self.caller, messages, cut)
+
+    def _withdraw_unanswered(self) -> None:
+        """A message that the provider will not take would make every later turn fail too."""
+        conversation = self.scope.conversation
+        for message in conversation.prompt()[-1:]:
+            if isinstance(message, UserMessage):
+                conversation.withdraw(message)
+
+    def _failed(self, error: ModelError) -> Ending:
+        return Ending(v1.TURN_END_REASON_ERROR, error=self.scope.run.model_error(error))
+
+
+async def _call(
+    instructions: Callable[[TurnContext], str | Awaitable[str]], context: TurnContext
+) -> str:
+    made = instructions(context)
+    text = await made if inspect.isawaitable(made) else made
+    if not isinstance(text, str):
+        raise TypeError(f"instructions must return text, not {type(text).__name__}")
+    return mend(text)

@@ -1,0 +1,44 @@
+"""What one agent has going at a moment, so that all of it can be stopped at once."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, Protocol
+
+from turnwire import v1
+
+
+class OpenStream(Protocol):
+    def cut(self, error: v1.TurnError | None) -> None: ...
+
+
+class Producers:
+    __slots__ = ("_children", "_server_tasks", "_tasks", "stopped", "streams")
+
+    def __init__(self, server_tasks: set[asyncio.Task[None]]) -> None:
+        self.stopped = False
+        self.streams: list[OpenStream] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        self._children: list[Producers] = []
+        self._server_tasks = server_tasks
+
+    def spawn(self, producer: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(producer)
+        self._tasks.append(task)
+        self._server_tasks.add(task)
+        task.add_done_callback(self._server_tasks.discard)
+        return task
+
+    def child(self) -> "Producers":
+        """For a sub-agent, which stops when this does."""
+        self._children.append(child := Producers(self._server_tasks))
+        return child
+
+    def stop(self, error: v1.TurnError | None = None) -> None:
+        """Ends the streams and cancels the tasks, without waiting for them."""
+        self.stopped = True
+        while self._children:
+            self._children.pop().stop(error)
+        for stream in list(self.streams):
+            stream.cut(error)
+        while self._tasks:
+            self._tasks.pop().cancel()

@@ -1,0 +1,74 @@
+"""What a server's agents share: models and toolsets, each started once."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import cache
+from typing import Protocol
+
+from turnwire.models.base import Model
+from turnwire.models.specs import keys_in_environment, resolve_model
+
+
+class Resource(Protocol):
+    @property
+    def keys(self) -> Sequence[str]: ...
+
+    async def start(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+class SessionKeeper(Protocol):
+    """Keeps something of sessions outside the store, as a graph's checkpointer does."""
+
+    async def forget(self, owner: str, session_id: str) -> None: ...
+
+    async def fork(
+        self, owner: str, session_id: str, new_session_id: str, memos: Mapping[str, str]
+    ) -> None:
+        """Copies a session as of the point at which its conversation had these memos."""
+
+
+class Resources:
+    def __init__(self) -> None:
+        self.own_keys = tuple(keys_in_environment())
+        self.keepers: dict[Hashable, SessionKeeper] = {}
+        self._resolve = cache(resolve_model)
+        self._known: dict[int, Resource] = {}
+        self._unstarted: list[Resource] = []
+        self._starting = asyncio.Lock()
+        self._after_start: list[Callable[[], None]] = []
+        self._cleanup = AsyncExitStack()
+
+    def model(self, model: str | Model) -> Model:
+        resolved = self._resolve(model) if isinstance(model, str) else model
+        self.add(resolved)
+        return resolved
+
+    def add(self, resource: Resource) -> None:
+        if id(resource) not in self._known:
+            self._known[id(resource)] = resource
+            self._unstarted.append(resource)
+
+    def after_start(self, finish_setup: Callable[[], None]) -> None:
+        self._after_start.append(finish_setup)
+
+    async def start(self) -> None:
+        """Starts all that has been added since the last call, or raises `SetupError`."""
+        after_start, self._after_start = self._after_start, []
+        async with self._starting:
+            while self._unstarted:
+                resource = self._unstarted.pop(0)
+                try:
+                    await resource.start()
+                except BaseException:
+                    del self._known[id(resource)]
+                    raise
+                self._cleanup.push_async_callback(resource.aclose)
+                self.own_keys = tuple({*self.own_keys, *resource.keys})
+        for finish_setup in after_start:
+            finish_setup()
+
+    async def aclose(self) -> None:
+        await self._cleanup.aclose()

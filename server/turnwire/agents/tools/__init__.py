@@ -1,0 +1,1 @@
+"""Tools of every kind, and how one call of a tool is run."""

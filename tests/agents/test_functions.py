@@ -1,0 +1,186 @@
+"""A plain async function as an agent."""
+
+import asyncio
+
+import pytest
+
+from tests.support.turns import served
+from turnwire import Agent, FunctionAgent, SetupError, ToolError, Turn, tool, v1
+from turnwire.events import kinds
+from turnwire.testing import Call, Fail, ScriptedModel, Stop, Usage
+
+
+async def test_a_function_reads_its_turn_and_writes_text_thinking_and_cards():
+    async def echo(turn: Turn):
+        """Repeats things."""
+        await turn.think("hm")
+        await turn.say("You said ")
+        await turn.say(turn.message)
+        await turn.card("who", {"user": turn.context["user"], "password": "hunter2-x9"})
+        return f"Before: {[message.text for message in turn.history]}"
+
+    async with served(echo) as caller:
+        await caller.chat("one", session_id="s", context={"user": "u"})
+        events = await caller.chat(
+            "two", session_id="s", context={"user": "u"}, secrets=["hunter2"]
+        )
+        turn = await caller.turn(**events.ids)
+        [listed] = (await caller.stub.ListAgents(v1.ListAgentsRequest())).agents
+    assert turn.text == "You said two\n\nBefore: ['one', 'You said one', 'Before: []']"
+    assert (turn.thinking, turn.cards[0].name, events.model_calls) == ("hm", "who", [])
+    assert listed.description == "Repeats things."
+
+
+async def test_producers_side_by_side_keep_their_words_apart():
+    async def count(turn, word):
+        for _ in range(3):
+            await turn.say(word)
+            await asyncio.sleep(0)
+        return word
+
+    async def both(turn):
+        return str(await turn.gather(count(turn, "a"), count(turn, "b")))
+
+    async with served(both) as caller:
+        events = await caller.chat()
+        assert (await caller.turn(**events.ids)).text == "aaa\n\nbbb\n\n['a', 'b']"
+    assert events.text.startswith("ababab")
+
+
+async def test_it_can_ask_a_model_call_an_agent_and_hand_off():
+    class Keyed(ScriptedModel):
+        keys = ("late-key-9f8e7d6c",)
+
+    judge = Keyed(["late-key-9f8e7d6c yes", Usage(input_tokens=3)])
+    helper, writer = Agent(ScriptedModel("Notes.")), Agent(ScriptedModel('{"ok": true}'))
+
+    async def pipeline(turn):
+        await turn.think(await turn.ask(judge, "Is it?", instructions="Be brief."))
+        await turn.think(await turn.call(helper, "Research.", name="research"))
+        await turn.hand_off(writer)
+
+    async with served(pipeline) as caller:
+        events = await caller.chat("Go.", output_schema_json='{"required": ["ok"]}')
+        turn = await caller.turn(**events.ids)
+    assert turn.thinking == "[REDACTED] yes\n\nNotes."
+    assert (turn.tool_calls[0].tool, turn.tool_calls[0].result_summary) == ("research", "Notes.")
+    assert (turn.outcome.output_json, turn.outcome.usage.input_tokens) == ('{"ok": true}', 3)
+    assert [message.text for message in writer.model.requests[0].messages] == ["Go."]
+
+
+async def raises(turn):
+    await turn.say("Half")
+    raise LookupError("detail")
+
+
+async def asks_a_model_that_fails(turn):
+    await turn.ask(ScriptedModel(Fail("quota")), "hi")
+
+
+async def hands_off_to_one_cut_short(turn):
+    await turn.hand_off(Agent(ScriptedModel(Stop("length"))))
+
+
+async def returns_a_number(turn):
+    return 7
+
+
+async def calls_itself(turn):
+    await turn.call(calls_itself, "again")
+
+
+@pytest.mark.parametrize(
+    ("function", "reason", "error"),
+    [
+        (raises, "ERROR", v1.TURN_ERROR_REASON_AGENT),
+        (asks_a_model_that_fails, "ERROR", v1.TURN_ERROR_REASON_QUOTA),
+        (hands_off_to_one_cut_short, "TRUNCATED", 0),
+        (returns_a_number, "ERROR", v1.TURN_ERROR_REASON_AGENT),
+        (calls_itself, "ERROR", v1.TURN_ERROR_REASON_AGENT),
+    ],
+)
+async def test_a_failure_ends_the_turn_with_its_reason(function, reason, error):
+    async with served(function) as caller:
+        events = await caller.chat(secrets=["detail"])
+    assert (events.reason, events.outcome.error.reason) == (reason, error)
+
+
+async def test_a_call_that_the_function_gives_up_on_is_closed():
+    async def slow(turn):
+        await turn.say("Working")
+        await asyncio.Event().wait()
+
+    async def impatient(turn):
+        try:
+            await asyncio.wait_for(turn.call(slow, "Work."), 0.05)
+        except TimeoutError:
+            return "Too slow."
+
+    async with served(impatient) as caller:
+        events = await caller.chat()
+    assert "cancelled" in events.tool_ends[0].error_summary
+    assert events.kinds.index("TOOL_EXECUTION_END") < len(events) - 4
+
+
+async def test_a_function_that_ignores_a_cancel_cannot_write():
+    stopped = asyncio.Event()
+
+    async def stubborn(turn):
+        await turn.say("a")
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            with pytest.raises(asyncio.CancelledError):
+                await turn.say("b")
+            stopped.set()
+
+    async with served(stubborn) as caller:
+        stream = caller.start()
+        await caller.cancel(**(await stream.until(kinds.TEXT_DELTA)).ids)
+        await stopped.wait()
+        assert (await caller.finish(stream)).text == "a"
+
+
+async def test_after_a_pause_it_runs_again_without_repeating_what_it_did(tmp_path):
+    booked = []
+
+    @tool(approval=True)
+    def book(what: str):
+        booked.append(what)
+
+    def booker(what):
+        return Agent(ScriptedModel(Call("book", {"what": what}), f"{what} booked"), tools=[book])
+
+    planner, broken = ScriptedModel("a plan"), Agent(ScriptedModel(Fail("quota"), "second try"))
+    flight, hotel, taxi = booker("flight"), booker("hotel"), booker("taxi")
+
+    async def trip(turn):
+        await turn.say(f"For {turn.message}: {await turn.ask(planner, 'Plan.')}.")
+        with pytest.raises(ToolError):
+            await turn.call(broken, "Try.")
+        done = await turn.gather(turn.call(flight, "Fly."), turn.call(hotel, "Stay."))
+        await turn.say(" and ".join(done))
+        await turn.hand_off(taxi)
+
+    turns, yes = [], {"approved": True}
+    for answers in (None, [yes, yes], [yes]):
+        async with served(trip, store=tmp_path / "store.db") as caller:
+            start = caller.answer(turns[-1], *answers) if answers else caller.chat("Oslo")
+            turns.append(await start)
+            await caller.replay(turns[0][0].session_id)
+            turns[-1].said = (await caller.turn(**turns[-1].ids)).text
+    assert [turn.said for turn in turns] == [
+        "For Oslo: a plan.",
+        "flight booked and hotel booked",
+        "taxi booked",
+    ]
+    assert (sorted(booked), turns[-1].reason) == (["flight", "hotel", "taxi"], "COMPLETED")
+
+
+def test_a_function_of_the_wrong_shape_is_named():
+    async def no_arguments(): ...
+
+    with pytest.raises(SetupError, match="one argument"):
+        FunctionAgent(no_arguments)
+    with pytest.raises(SetupError, match="must be async"):
+        FunctionAgent(lambda turn: "hi")
