@@ -55,8 +55,8 @@ const (
 	ErrorReason_ERROR_REASON_NO_RUNNING_TURN ErrorReason = 10
 	// OUT_OF_RANGE: `after_seq` is past the session's last event. Metadata: `last_seq`.
 	ErrorReason_ERROR_REASON_CURSOR_OUT_OF_RANGE ErrorReason = 11
-	// RESOURCE_EXHAUSTED: the server runs as many turns as it may. The status also carries a
-	// `google.rpc.RetryInfo`. Metadata: `limit`.
+	// RESOURCE_EXHAUSTED: the server, or the caller, runs as many turns as it may.
+	// The status also carries a `google.rpc.RetryInfo`. Metadata: `limit`.
 	ErrorReason_ERROR_REASON_TOO_MANY_TURNS ErrorReason = 12
 	// UNAVAILABLE: the store cannot be read or written. Call again from the last `seq` that you saw.
 	// Metadata: `cause`.
@@ -75,6 +75,23 @@ const (
 	ErrorReason_ERROR_REASON_SESSION_EXISTS ErrorReason = 18
 	// FAILED_PRECONDITION: the turn to fork at has not ended. Metadata: `session_id`.
 	ErrorReason_ERROR_REASON_TURN_NOT_ENDED ErrorReason = 19
+	// UNAUTHENTICATED: the call has no token, or one that the server does not accept.
+	ErrorReason_ERROR_REASON_UNAUTHENTICATED ErrorReason = 20
+	// UNAUTHENTICATED: the token has expired, before the call or during it. Call again with a new
+	// one, from the last `seq` that you saw.
+	ErrorReason_ERROR_REASON_TOKEN_EXPIRED ErrorReason = 21
+	// RESOURCE_EXHAUSTED: the caller sends more requests a second than it may. The status also
+	// carries a `google.rpc.RetryInfo`. Metadata: `limit`.
+	ErrorReason_ERROR_REASON_RATE_LIMITED ErrorReason = 22
+	// RESOURCE_EXHAUSTED: the caller has as many streams open as it may. The status also carries a
+	// `google.rpc.RetryInfo`. Metadata: `limit`.
+	ErrorReason_ERROR_REASON_TOO_MANY_STREAMS ErrorReason = 23
+	// RESOURCE_EXHAUSTED: the server is too busy to start a turn. The status also carries a
+	// `google.rpc.RetryInfo`.
+	ErrorReason_ERROR_REASON_OVERLOADED ErrorReason = 24
+	// PERMISSION_DENIED: an HTTP request came from a page of an origin that is not allowed, or under
+	// a host name that is not the server's.
+	ErrorReason_ERROR_REASON_FORBIDDEN_ORIGIN ErrorReason = 25
 )
 
 // Enum value maps for ErrorReason.
@@ -100,6 +117,12 @@ var (
 		17: "ERROR_REASON_QUEUE_FULL",
 		18: "ERROR_REASON_SESSION_EXISTS",
 		19: "ERROR_REASON_TURN_NOT_ENDED",
+		20: "ERROR_REASON_UNAUTHENTICATED",
+		21: "ERROR_REASON_TOKEN_EXPIRED",
+		22: "ERROR_REASON_RATE_LIMITED",
+		23: "ERROR_REASON_TOO_MANY_STREAMS",
+		24: "ERROR_REASON_OVERLOADED",
+		25: "ERROR_REASON_FORBIDDEN_ORIGIN",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":          0,
@@ -122,6 +145,12 @@ var (
 		"ERROR_REASON_QUEUE_FULL":           17,
 		"ERROR_REASON_SESSION_EXISTS":       18,
 		"ERROR_REASON_TURN_NOT_ENDED":       19,
+		"ERROR_REASON_UNAUTHENTICATED":      20,
+		"ERROR_REASON_TOKEN_EXPIRED":        21,
+		"ERROR_REASON_RATE_LIMITED":         22,
+		"ERROR_REASON_TOO_MANY_STREAMS":     23,
+		"ERROR_REASON_OVERLOADED":           24,
+		"ERROR_REASON_FORBIDDEN_ORIGIN":     25,
 	}
 )
 
@@ -156,7 +185,7 @@ var File_turnwire_v1_errors_proto protoreflect.FileDescriptor
 
 const file_turnwire_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnwire/v1/errors.proto\x12\vturnwire.v1*\xa3\x05\n" +
+	"\x18turnwire/v1/errors.proto\x12\vturnwire.v1*\xe7\x06\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1a\n" +
@@ -178,7 +207,13 @@ const file_turnwire_v1_errors_proto_rawDesc = "" +
 	"\x1cERROR_REASON_NOTHING_PENDING\x10\x10\x12\x1b\n" +
 	"\x17ERROR_REASON_QUEUE_FULL\x10\x11\x12\x1f\n" +
 	"\x1bERROR_REASON_SESSION_EXISTS\x10\x12\x12\x1f\n" +
-	"\x1bERROR_REASON_TURN_NOT_ENDED\x10\x13B\x91\x01\n" +
+	"\x1bERROR_REASON_TURN_NOT_ENDED\x10\x13\x12 \n" +
+	"\x1cERROR_REASON_UNAUTHENTICATED\x10\x14\x12\x1e\n" +
+	"\x1aERROR_REASON_TOKEN_EXPIRED\x10\x15\x12\x1d\n" +
+	"\x19ERROR_REASON_RATE_LIMITED\x10\x16\x12!\n" +
+	"\x1dERROR_REASON_TOO_MANY_STREAMS\x10\x17\x12\x1b\n" +
+	"\x17ERROR_REASON_OVERLOADED\x10\x18\x12!\n" +
+	"\x1dERROR_REASON_FORBIDDEN_ORIGIN\x10\x19B\x91\x01\n" +
 	"\x0fcom.turnwire.v1B\vErrorsProtoP\x01Z$turnwire.invalid/turnwire/turnwirev1\xa2\x02\x03TXX\xaa\x02\vTurnwire.V1\xca\x02\vTurnwire\\V1\xe2\x02\x17Turnwire\\V1\\GPBMetadata\xea\x02\fTurnwire::V1b\x06proto3"
 
 var (

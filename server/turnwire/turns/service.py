@@ -45,6 +45,8 @@ class Service:
         # The sessions that are being deleted, or made by a fork.
         self._changes: dict[tuple[str, str], tuple[SessionLog, asyncio.Task[None]]] = {}
         self._stopped = False
+        self.on_health: Callable[[bool], None] = lambda healthy: None
+        """Told when the store stops taking writes, and when it takes them again."""
 
     async def start(self) -> None:
         """Takes up what the last server left, or raises `SetupError`."""

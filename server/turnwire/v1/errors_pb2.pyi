@@ -51,8 +51,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_CURSOR_OUT_OF_RANGE: _ErrorReason.ValueType  # 11
     """OUT_OF_RANGE: `after_seq` is past the session's last event. Metadata: `last_seq`."""
     ERROR_REASON_TOO_MANY_TURNS: _ErrorReason.ValueType  # 12
-    """RESOURCE_EXHAUSTED: the server runs as many turns as it may. The status also carries a
-    `google.rpc.RetryInfo`. Metadata: `limit`.
+    """RESOURCE_EXHAUSTED: the server, or the caller, runs as many turns as it may.
+    The status also carries a `google.rpc.RetryInfo`. Metadata: `limit`.
     """
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 13
     """UNAVAILABLE: the store cannot be read or written. Call again from the last `seq` that you saw.
@@ -74,6 +74,28 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """ALREADY_EXISTS: a session has the `new_session_id`. Metadata: `session_id`."""
     ERROR_REASON_TURN_NOT_ENDED: _ErrorReason.ValueType  # 19
     """FAILED_PRECONDITION: the turn to fork at has not ended. Metadata: `session_id`."""
+    ERROR_REASON_UNAUTHENTICATED: _ErrorReason.ValueType  # 20
+    """UNAUTHENTICATED: the call has no token, or one that the server does not accept."""
+    ERROR_REASON_TOKEN_EXPIRED: _ErrorReason.ValueType  # 21
+    """UNAUTHENTICATED: the token has expired, before the call or during it. Call again with a new
+    one, from the last `seq` that you saw.
+    """
+    ERROR_REASON_RATE_LIMITED: _ErrorReason.ValueType  # 22
+    """RESOURCE_EXHAUSTED: the caller sends more requests a second than it may. The status also
+    carries a `google.rpc.RetryInfo`. Metadata: `limit`.
+    """
+    ERROR_REASON_TOO_MANY_STREAMS: _ErrorReason.ValueType  # 23
+    """RESOURCE_EXHAUSTED: the caller has as many streams open as it may. The status also carries a
+    `google.rpc.RetryInfo`. Metadata: `limit`.
+    """
+    ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 24
+    """RESOURCE_EXHAUSTED: the server is too busy to start a turn. The status also carries a
+    `google.rpc.RetryInfo`.
+    """
+    ERROR_REASON_FORBIDDEN_ORIGIN: _ErrorReason.ValueType  # 25
+    """PERMISSION_DENIED: an HTTP request came from a page of an origin that is not allowed, or under
+    a host name that is not the server's.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call was refused or broken off.
@@ -112,8 +134,8 @@ ERROR_REASON_NO_RUNNING_TURN: ErrorReason.ValueType  # 10
 ERROR_REASON_CURSOR_OUT_OF_RANGE: ErrorReason.ValueType  # 11
 """OUT_OF_RANGE: `after_seq` is past the session's last event. Metadata: `last_seq`."""
 ERROR_REASON_TOO_MANY_TURNS: ErrorReason.ValueType  # 12
-"""RESOURCE_EXHAUSTED: the server runs as many turns as it may. The status also carries a
-`google.rpc.RetryInfo`. Metadata: `limit`.
+"""RESOURCE_EXHAUSTED: the server, or the caller, runs as many turns as it may.
+The status also carries a `google.rpc.RetryInfo`. Metadata: `limit`.
 """
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 13
 """UNAVAILABLE: the store cannot be read or written. Call again from the last `seq` that you saw.
@@ -135,4 +157,26 @@ ERROR_REASON_SESSION_EXISTS: ErrorReason.ValueType  # 18
 """ALREADY_EXISTS: a session has the `new_session_id`. Metadata: `session_id`."""
 ERROR_REASON_TURN_NOT_ENDED: ErrorReason.ValueType  # 19
 """FAILED_PRECONDITION: the turn to fork at has not ended. Metadata: `session_id`."""
+ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 20
+"""UNAUTHENTICATED: the call has no token, or one that the server does not accept."""
+ERROR_REASON_TOKEN_EXPIRED: ErrorReason.ValueType  # 21
+"""UNAUTHENTICATED: the token has expired, before the call or during it. Call again with a new
+one, from the last `seq` that you saw.
+"""
+ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 22
+"""RESOURCE_EXHAUSTED: the caller sends more requests a second than it may. The status also
+carries a `google.rpc.RetryInfo`. Metadata: `limit`.
+"""
+ERROR_REASON_TOO_MANY_STREAMS: ErrorReason.ValueType  # 23
+"""RESOURCE_EXHAUSTED: the caller has as many streams open as it may. The status also carries a
+`google.rpc.RetryInfo`. Metadata: `limit`.
+"""
+ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 24
+"""RESOURCE_EXHAUSTED: the server is too busy to start a turn. The status also carries a
+`google.rpc.RetryInfo`.
+"""
+ERROR_REASON_FORBIDDEN_ORIGIN: ErrorReason.ValueType  # 25
+"""PERMISSION_DENIED: an HTTP request came from a page of an origin that is not allowed, or under
+a host name that is not the server's.
+"""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
