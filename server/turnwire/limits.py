@@ -11,8 +11,8 @@ MIB = 1024 * 1024
 FRAME_MARGIN = 64 * 1024
 
 
-def _limit(default: float, meaning: str) -> Any:
-    return field(default=default, metadata={"help": meaning})
+def _limit(default: float, meaning: str, *, may_be_zero: bool = False) -> Any:
+    return field(default=default, metadata={"help": meaning, "may_be_zero": may_be_zero})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,17 +26,31 @@ class Limits:
     max_output_bytes: int = _limit(16 * MIB, "The most that one turn may write.")
     max_frame_bytes: int = _limit(3 * MIB, "The largest frame or page sent to a client.")
     max_running_turns: int = _limit(2000, "The most turns that run at once.")
+    max_turns_per_caller: int = _limit(
+        500, "The most turns, running or queued, of one authenticated caller."
+    )
     max_queued_requests: int = _limit(32, "The most requests that wait for one busy session.")
     tool_timeout: float = _limit(120.0, "Seconds for a tool that sets no timeout of its own.")
     model_timeout: float = _limit(300.0, "Seconds that a model may stay silent.")
     turn_timeout: float = _limit(1800.0, "Seconds for a whole turn.")
     heartbeat_interval: float = _limit(15.0, "Seconds between heartbeats on a quiet stream.")
-    shutdown_grace: float = _limit(20.0, "Seconds that running turns get after SIGTERM.")
+    shutdown_grace: float = _limit(
+        20.0, "Seconds that running turns get after SIGTERM.", may_be_zero=True
+    )
+    lease_seconds: float = _limit(
+        6.0, "Seconds after which a silent replica's turns are taken over."
+    )
+    retention_days: float = _limit(
+        0.0, "Days after which an idle session is erased. 0 keeps them all.", may_be_zero=True
+    )
 
     def __post_init__(self) -> None:
         for limit in fields(self):
             value = getattr(self, limit.name)
-            if not (value > 0 or (value == 0 and limit.name == "shutdown_grace")):
+            if limit.metadata["may_be_zero"]:
+                if not value >= 0:
+                    raise SetupError(f"{limit.name} must be 0 or more, not {value}")
+            elif not value > 0:
                 raise SetupError(f"{limit.name} must be more than 0, not {value}")
         largest = max(self.max_message_bytes, self.max_card_bytes, MIB) + FRAME_MARGIN
         if self.max_frame_bytes < largest:
