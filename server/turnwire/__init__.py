@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from turnwire.agents.loop.agent import Agent
     from turnwire.agents.router import Router
     from turnwire.agents.tools.function import Tool, tool
+    from turnwire.agents.tools.mcp import MCPServer
     from turnwire.agents.tools.sub_agent import SubAgent
     from turnwire.caller import Caller
     from turnwire.errors import SetupError
@@ -23,6 +24,7 @@ __all__ = [
     "FunctionAgent",
     "HandOffEnded",
     "Limits",
+    "MCPServer",
     "ModelError",
     "Router",
     "Server",
@@ -43,6 +45,7 @@ _HOMES = {
     "FunctionAgent": "agents.function",
     "HandOffEnded": "agents.handle",
     "Limits": "limits",
+    "MCPServer": "agents.tools.mcp",
     "ModelError": "models.base",
     "Router": "agents.router",
     "Server": "server",
