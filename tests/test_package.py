@@ -10,11 +10,11 @@ LAYERS = [
     {"__main__"},
     {"cli", "testing"},
     {"server", "client"},
-    {"transports"},
-    {"turns"},
+    {"transports", "telemetry"},
+    {"turns", "auth"},
     {"agents", "store"},
     {"models", "events", "scrubbing"},
-    {"limits"},
+    {"limits", "addresses", "own_keys"},
     {"caller", "errors", "v1"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}

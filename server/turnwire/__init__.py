@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from turnwire.agents.tools.function import Tool, tool
     from turnwire.agents.tools.mcp import MCPServer
     from turnwire.agents.tools.sub_agent import SubAgent
+    from turnwire.auth.settings import Auth, Tls
     from turnwire.caller import Caller
     from turnwire.errors import SetupError
     from turnwire.limits import Limits
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Auth",
     "Caller",
     "FunctionAgent",
     "HandOffEnded",
@@ -30,6 +32,7 @@ __all__ = [
     "Server",
     "SetupError",
     "SubAgent",
+    "Tls",
     "Tool",
     "ToolContext",
     "ToolError",
@@ -41,6 +44,7 @@ __all__ = [
 # Imported on first use, so that the client and `turnwire --help` do not load the server.
 _HOMES = {
     "Agent": "agents.loop.agent",
+    "Auth": "auth.settings",
     "Caller": "caller",
     "FunctionAgent": "agents.function",
     "HandOffEnded": "agents.handle",
@@ -51,6 +55,7 @@ _HOMES = {
     "Server": "server",
     "SetupError": "errors",
     "SubAgent": "agents.tools.sub_agent",
+    "Tls": "auth.settings",
     "Tool": "agents.tools.function",
     "ToolContext": "agents.context",
     "ToolError": "agents.context",

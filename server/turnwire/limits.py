@@ -29,6 +29,14 @@ class Limits:
     max_turns_per_caller: int = _limit(
         500, "The most turns, running or queued, of one authenticated caller."
     )
+    max_streams_per_caller: int = _limit(1000, "The most open streams of one authenticated caller.")
+    max_calls_per_second: int = _limit(500, "The most calls a second by one authenticated caller.")
+    max_threads_per_tool: int = _limit(256, "The most threads that one sync tool may hold.")
+    max_loop_lag: float = _limit(
+        0.25,
+        "Seconds of lasting event-loop lag at which new turns are refused. 0 refuses none.",
+        may_be_zero=True,
+    )
     max_queued_requests: int = _limit(32, "The most requests that wait for one busy session.")
     tool_timeout: float = _limit(120.0, "Seconds for a tool that sets no timeout of its own.")
     model_timeout: float = _limit(300.0, "Seconds that a model may stay silent.")

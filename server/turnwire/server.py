@@ -1,18 +1,29 @@
 """Puts the parts together, and starts and stops them in order."""
 
 import asyncio
+import logging
 import signal
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from os import PathLike
 from typing import Self
 
+from turnwire.addresses import check_free, is_loopback, split_address
 from turnwire.agents.adopt import AnyAgent
 from turnwire.agents.roster import Roster
+from turnwire.auth.authenticator import Authenticator
+from turnwire.auth.settings import Auth, Tls
+from turnwire.auth.tls import server_context
+from turnwire.errors import SetupError
 from turnwire.limits import Limits
+from turnwire.own_keys import exporter_keys, store_passwords
 from turnwire.store.opening import open_store
-from turnwire.transports.grpc.listener import Listener, check_address
+from turnwire.telemetry.pulse import Pulse
+from turnwire.transports.gate import Gate
+from turnwire.transports.grpc.listener import Listener
 from turnwire.turns.service import Service
+
+logger = logging.getLogger("turnwire")
 
 
 class Server:
@@ -23,6 +34,7 @@ class Server:
 
     address: str
     """Where it listens, with the port that it was given if it asked for port 0."""
+    http_address: str | None = None
 
     def __init__(
         self,
@@ -31,29 +43,59 @@ class Server:
         listen: str = "127.0.0.1:50051",
         store: str | PathLike[str] = "turnwire.db",
         limits: Limits | None = None,
+        auth: Auth | None = None,
+        tls: Tls | None = None,
+        allow_unauthenticated: bool = False,
+        http: str | None = None,
+        cors_origins: Sequence[str] = (),
+        allowed_hosts: Sequence[str] = (),
     ) -> None:
+        if (cors_origins or allowed_hosts) and not http:
+            raise SetupError("--cors-origin and --allowed-host have no meaning without --http")
         self._roster = Roster(agents)
         self._listen = listen
         self._store_path = store
         self._limits = limits or Limits()
+        self._tls = tls
+        self._allow_unauthenticated = allow_unauthenticated
+        self._http = http
+        self._cors_origins = cors_origins
+        self._allowed_hosts = allowed_hosts
+        self._authenticator = Authenticator(auth, mutual_tls=bool(tls and tls.client_ca))
+        resources = self._roster.resources
+        resources.add_keys([*self._authenticator.keys, *store_passwords(store), *exporter_keys()])
+        resources.add(self._authenticator)
+
+    @property
+    def http_url(self) -> str | None:
+        return self.http_address and f"{'https' if self._tls else 'http'}://{self.http_address}"
+
+    @property
+    def own_keys(self) -> Sequence[str]:
+        """The secrets that it holds, which a log must not show."""
+        return self._roster.resources.own_keys
 
     async def __aenter__(self) -> Self:
         # The store comes last, so that a start that fails leaves no file behind.
-        check_address(self._listen)
-        async with AsyncExitStack() as self._cleanup:
-            self._cleanup.push_async_callback(self._roster.resources.aclose)
+        self._check_addresses()
+        async with AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(self._roster.resources.aclose)
             await self._roster.resources.start()
             store = await open_store(self._store_path)
-            self._cleanup.push_async_callback(store.aclose)
+            cleanup.push_async_callback(store.aclose)
             self._service = Service(store, self._roster, self._limits)
-            listener = Listener(self._service, self._listen)
+            gate = Gate(self._service, self._authenticator)
+            pulse = Pulse()
+            pulse.listeners.append(gate.overload.note_lag)
+            pulse.start()
+            cleanup.callback(pulse.stop)
+            # The ports close after the turns have ended, so that readers get those ends.
+            ports = await cleanup.enter_async_context(AsyncExitStack())
             await self._service.start()
-            await listener.start()
-            self._cleanup.push_async_callback(listener.stop)
-            self._cleanup.push_async_callback(self._service.drain)
-            self._cleanup.push_async_callback(listener.report_not_serving)
-            self._cleanup = self._cleanup.pop_all()
-        self.address = listener.address
+            cleanup.push_async_callback(self._service.drain)
+            cleanup.callback(gate.health.set_draining)
+            await self._open_ports(gate, ports)
+            self._cleanup = cleanup.pop_all()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -77,3 +119,42 @@ class Server:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, on_signal)
         return signalled
+
+    def _check_addresses(self) -> None:
+        if self._tls:
+            server_context(self._tls)
+        for address in filter(None, (self._listen, self._http)):
+            if not is_loopback(split_address(address)[0]):
+                self._check_exposure(address)
+            check_free(address)
+
+    def _check_exposure(self, address: str) -> None:
+        authenticator = self._authenticator
+        if not (authenticator.needs_token or authenticator.needs_certificate):
+            if not self._allow_unauthenticated:
+                raise SetupError(
+                    f"anybody who can reach {address} could run the agents and read every session. "
+                    "Set up API keys, JWTs or mutual TLS, or pass --allow-unauthenticated"
+                )
+            logger.warning("%s is open to anybody who can reach it", address)
+        elif not self._tls:
+            logger.warning("%s has no TLS: keep it behind a proxy that has", address)
+
+    async def _open_ports(self, gate: Gate, ports: AsyncExitStack) -> None:
+        if self._http:
+            from turnwire.transports.http import HttpListener
+
+            http = HttpListener(
+                gate,
+                self._http,
+                ssl_context=server_context(self._tls) if self._tls else None,
+                cors_origins=self._cors_origins,
+                allowed_hosts=self._allowed_hosts,
+            )
+            await http.start()
+            ports.push_async_callback(http.stop)
+            self.http_address = http.address
+        listener = Listener(gate, self._listen, self._tls)
+        await listener.start()
+        ports.push_async_callback(listener.stop)
+        self.address = listener.address

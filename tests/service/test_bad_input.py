@@ -4,7 +4,7 @@ import pytest
 from tests.support.turns import refused, served
 from turnwire import Agent, v1
 from turnwire.testing import ScriptedModel
-from turnwire.transports.grpc.status import CODES
+from turnwire.transports.status import CODES
 
 MIB = 1024 * 1024
 PNG = {"media_type": "image/png", "data": b"x"}

@@ -45,6 +45,8 @@ class ServerProcess:
             self._lines.append(line)
             if listening := LISTENING.search(line):
                 self.address = listening[1]
+                self.http_address = self._announced("the inspector is at")
+                self.metrics_address = self._announced("metrics are at")
                 break
         else:
             raise AssertionError(f"the server exited with {self.process.wait()}:\n{self.log}")
@@ -64,6 +66,9 @@ class ServerProcess:
         code = self.process.wait(timeout=60)
         self._reader.join()
         return code
+
+    def _announced(self, words):
+        return next(reversed(re.findall(words + r" https?://([^/]+)/", self.log)), None)
 
     def _keep_log(self, stderr):
         with stderr:

@@ -1,7 +1,7 @@
 """What a server's agents share: models and toolsets, each started once."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import cache
 from typing import Protocol
@@ -51,6 +51,9 @@ class Resources:
             self._known[id(resource)] = resource
             self._unstarted.append(resource)
 
+    def add_keys(self, keys: Iterable[str]) -> None:
+        self.own_keys = tuple({*self.own_keys, *keys})
+
     def after_start(self, finish_setup: Callable[[], None]) -> None:
         self._after_start.append(finish_setup)
 
@@ -66,7 +69,7 @@ class Resources:
                     del self._known[id(resource)]
                     raise
                 self._cleanup.push_async_callback(resource.aclose)
-                self.own_keys = tuple({*self.own_keys, *resource.keys})
+                self.add_keys(resource.keys)
         for finish_setup in after_start:
             finish_setup()
 

@@ -8,20 +8,21 @@ import threading
 
 import uvloop
 
-from turnwire import Limits, Server
-from turnwire.agents.base import BaseAgent
+from turnwire.server import Server
 
 logger = logging.getLogger(__name__)
 
 EXIT_SECONDS = 3
 
 
-def run_server(agents: dict[str, BaseAgent], listen: str, store: str, limits: Limits) -> None:
+def run_server(server: Server) -> None:
     async def run() -> None:
-        async with Server(agents, listen=listen, store=store, limits=limits) as server:
+        async with server:
             # What start-up made lives for good, and every full collection would walk it again.
             gc.freeze()
             stopped = server.wait_for_signal()
+            if server.http_address:
+                print(f"the inspector is at {server.http_url}/ (HTTP API too)", file=sys.stderr)
             print(f"turnwire is listening on {server.address}", file=sys.stderr, flush=True)
             await stopped
         # Python would wait for good on a tool's stuck thread, or a task that ignores cancellation.

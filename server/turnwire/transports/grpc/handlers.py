@@ -1,81 +1,108 @@
-"""Connects the methods of `ChatService` to the service."""
+"""Connects the methods of `ChatService`, and reflection, to the gate."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+import ssl
+from collections.abc import AsyncIterator, Awaitable
+from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError, Message
+from grpc_health.v1 import health
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from turnwire import v1
-from turnwire.caller import Caller
-from turnwire.transports.grpc.status import abort
-from turnwire.turns.reader import Send
-from turnwire.turns.refusals import as_refusal, invalid
-from turnwire.turns.service import Begin, Service
+from turnwire.transports.gate import Gate, Grant
+from turnwire.transports.methods import METHODS, SERVICE_NAME, Method
+from turnwire.transports.status import CODES, status_of
+from turnwire.turns.refusals import invalid
 
-Request = TypeVar("Request", bound=Message)
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
-_ANYBODY = Caller()
 
-
-def chat_service_handlers(service: Service) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
+def guarded_handlers(gate: Gate) -> list[grpc.GenericRpcHandler]:
     """The handlers take and give bytes, so that stored frames are sent as they are."""
-    heartbeat_ms = str(max(1, round(service.limits.heartbeat_interval * 1000)))
-    return {
-        "Chat": _streaming(v1.ChatRequest, service.chat, heartbeat_ms),
-        "Watch": _streaming(v1.WatchRequest, service.watch, heartbeat_ms),
-        "CancelTurn": _unary(v1.CancelTurnRequest, service.cancel_turn),
-        "GetTurn": _unary(v1.GetTurnRequest, service.get_turn),
-        "ListTurns": _unary(v1.ListTurnsRequest, service.list_turns),
-        "ListSessions": _unary(v1.ListSessionsRequest, service.list_sessions),
-        "DeleteSession": _unary(v1.DeleteSessionRequest, service.delete_session),
-        "ForkSession": _unary(v1.ForkSessionRequest, service.fork_session),
-        "ListAgents": _unary(v1.ListAgentsRequest, service.list_agents),
+    chat = {
+        name: (_streaming if method.streams else _unary)(gate, method)
+        for name, method in METHODS.items()
     }
+    # grpcio ships only v1alpha. The messages of v1 are the same on the wire.
+    describe = {"ServerReflectionInfo": _reflection(gate)}
+    return [
+        grpc.method_handlers_generic_handler(SERVICE_NAME, chat),
+        grpc.method_handlers_generic_handler(reflection.SERVICE_NAME, describe),
+        grpc.method_handlers_generic_handler("grpc.reflection.v1.ServerReflection", describe),
+    ]
 
 
-def _unary(
-    request_type: type[Request], call: Callable[[Caller, Request], Awaitable[Message]]
-) -> "grpc.RpcMethodHandler[Any, Any]":
+def _unary(gate: Gate, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":
     async def handle(data: bytes, context: Context) -> bytes | None:
         try:
-            return (await call(_ANYBODY, _parse(request_type, data))).SerializeToString()
+            grant = await _authenticate(gate, context)
+            return (await gate.call(grant, method, _parse(method, data))).SerializeToString()
         except Exception as error:
-            await abort(context, as_refusal(error))
+            await _abort(gate, context, error)
             return None
 
     return grpc.unary_unary_rpc_method_handler(handle)
 
 
-def _streaming(
-    request_type: type[Request],
-    call: Callable[[Caller, Request, Begin, Send], Awaitable[None]],
-    heartbeat_ms: str,
-) -> "grpc.RpcMethodHandler[Any, Any]":
+def _streaming(gate: Gate, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":
     # Not a generator: gRPC would close one of those in another task.
     async def handle(data: bytes, context: Context) -> None:
         def begin(session_id: str, turn_id: str) -> Awaitable[None]:
-            headers = [("turnwire-session-id", session_id), ("turnwire-heartbeat-ms", heartbeat_ms)]
-            if turn_id:
-                headers.append(("turnwire-turn-id", turn_id))
-            return context.send_initial_metadata(tuple(headers))
+            return context.send_initial_metadata(tuple(gate.stream_headers(session_id, turn_id)))
 
         try:
-            await call(_ANYBODY, _parse(request_type, data), begin, context.write)
-        except grpc.aio.InternalError:
-            # A write failed because the client has gone, which gRPC would log as a fault.
-            raise asyncio.CancelledError from None
+            grant = await _authenticate(gate, context)
+            await gate.stream(grant, method, _parse(method, data), begin, context.write)
         except Exception as error:
-            await abort(context, as_refusal(error))
+            await _abort(gate, context, error)
 
     return grpc.unary_stream_rpc_method_handler(handle)
 
 
-def _parse(request_type: type[Request], data: bytes) -> Request:
+def _reflection(gate: Gate) -> "grpc.RpcMethodHandler[Any, Any]":
+    servicer = reflection.aio.ReflectionServicer(
+        [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    )
+
+    async def handle(requests: AsyncIterator[Message], context: Context) -> None:
+        async def answer() -> None:
+            async for response in servicer.ServerReflectionInfo(requests, context):
+                await context.write(response.SerializeToString())
+
+        try:
+            await gate.hold(await _authenticate(gate, context), "Reflection", answer)
+        except DecodeError:
+            await _abort(gate, context, invalid("request", "is not a ServerReflectionRequest"))
+        except Exception as error:
+            await _abort(gate, context, error)
+
+    return grpc.stream_stream_rpc_method_handler(
+        handle, reflection_pb2.ServerReflectionRequest.FromString
+    )
+
+
+def _authenticate(gate: Gate, context: Context) -> Awaitable[Grant]:
+    headers: dict[str, Any] = dict(context.invocation_metadata() or ())
+    certificate = None
+    if gate.needs_certificate:
+        [pem] = context.auth_context()["x509_pem_cert"]
+        certificate = ssl.PEM_cert_to_DER_cert(pem.decode())
+    return gate.authenticate(headers, certificate)
+
+
+def _parse(method: Method, data: bytes) -> Message:
     try:
-        return request_type.FromString(data)
+        return method.request_type.FromString(data)
     except DecodeError:
-        problem = f"is not a {request_type.__name__}, or has text that is not UTF-8"
+        problem = f"is not a {method.request_type.__name__}, or has text that is not UTF-8"
         raise invalid("request", problem) from None
+
+
+async def _abort(gate: Gate, context: Context, error: Exception) -> None:
+    if isinstance(error, grpc.aio.InternalError):
+        # A write failed because the client has gone, which gRPC would log as a fault.
+        raise asyncio.CancelledError from None
+    refusal = gate.refusal(error)
+    details = ("grpc-status-details-bin", status_of(refusal).SerializeToString())
+    await context.abort(CODES[refusal.reason], str(refusal), (details,))

@@ -1,13 +1,13 @@
-"""Gives a refusal as a gRPC status with `ErrorInfo`."""
+"""Gives a refusal as a `google.rpc.Status`, which every transport carries in its own way."""
 
-from typing import Any
-
-import grpc
 from google.rpc import error_details_pb2, status_pb2
 from grpc import StatusCode
 
 from turnwire import v1
 from turnwire.turns.refusals import Refusal
+
+RETRY_SECONDS = 1
+"""How long a caller that met a limit is asked to wait."""
 
 CODES = {
     v1.ERROR_REASON_INVALID_FIELD: StatusCode.INVALID_ARGUMENT,
@@ -38,14 +38,16 @@ CODES = {
 }
 
 
-async def abort(context: grpc.aio.ServicerContext[Any, Any], refusal: Refusal) -> None:
-    code, message = CODES[refusal.reason], str(refusal)
-    status = status_pb2.Status(code=code.value[0], message=message)
+def status_of(refusal: Refusal) -> status_pb2.Status:
+    """With `ErrorInfo`, and with `RetryInfo` if a limit was met."""
+    code = CODES[refusal.reason]
+    status = status_pb2.Status(code=code.value[0], message=str(refusal))
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(
             reason=v1.ErrorReason.Name(refusal.reason), domain="turnwire", metadata=refusal.metadata
         )
     )
     if code is StatusCode.RESOURCE_EXHAUSTED:
-        status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay={"seconds": 1}))
-    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))
+        retry = error_details_pb2.RetryInfo(retry_delay={"seconds": RETRY_SECONDS})
+        status.details.add().Pack(retry)
+    return status
