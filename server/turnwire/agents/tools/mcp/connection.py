@@ -102,12 +102,17 @@ async def _list_tools(client: Client) -> list[types.Tool]:
     cursor = None
     while True:
         page = await client.list_tools(cursor=cursor)
-        tools |= {tool.name: tool for tool in page.tools}
+        tools |= {tool.name: tool for tool in page.tools if not _needs_tasks(tool)}
         if not (cursor := page.next_cursor):
             return list(tools.values())
         if cursor in cursors:
             raise ValueError("the pages of its tool list go round in a circle")
         cursors.add(cursor)
+
+
+def _needs_tasks(tool: types.Tool) -> bool:
+    """Such a tool refuses every ordinary call."""
+    return tool.execution is not None and tool.execution.task_support == "required"
 
 
 def _cause(error: BaseException) -> str:

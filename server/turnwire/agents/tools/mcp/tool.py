@@ -47,8 +47,8 @@ class MCPTool(BaseTool):
         return defaults | dict(arguments)
 
     async def invoke(self, arguments: dict[str, Any], execution: Execution) -> object:
-        async def report(done: float, total: float | None, message: str | None) -> None:
-            count = f"{done:.15g}" if total is None else f"{done:.15g}/{total:.15g}"
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            count = f"{progress:.15g}" if total is None else f"{progress:.15g}/{total:.15g}"
             # The SDK starts a task for each report, so to wait for room would hold nothing back.
             execution.progress(f"{message} ({count})" if message and total else message or count)
 

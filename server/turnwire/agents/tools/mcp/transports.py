@@ -43,7 +43,7 @@ class Transport:
             command=sys.executable,
             args=["-I", "-S", str(_GUARD), str(os.getpid()), *program.command],
             env=dict(program.env),
-            cwd=program.cwd and Path(program.cwd),
+            cwd=Path(program.cwd) if program.cwd else None,
         )
         read_end, write_end = os.pipe()
         with os.fdopen(read_end, "rb") as ours, os.fdopen(write_end, "w") as theirs:
@@ -71,10 +71,10 @@ class Transport:
         async with (
             httpx2.AsyncClient(
                 headers=endpoint.headers,
-                # A call's own timeout is the only limit on its wait, and the turns' on their number.
+                # Calls are already limited, in time and in number.
                 timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-                proxy=proxy and str(proxy),
+                proxy=str(proxy) if proxy else None,
                 trust_env=False,
                 event_hooks={"response": [self._note]},
             ) as client,
