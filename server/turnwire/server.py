@@ -6,7 +6,7 @@ import signal
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from os import PathLike
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from turnwire.addresses import check_free, is_loopback, split_address
 from turnwire.agents.adopt import AnyAgent
@@ -18,10 +18,15 @@ from turnwire.errors import SetupError
 from turnwire.limits import Limits
 from turnwire.own_keys import exporter_keys, store_passwords
 from turnwire.store.opening import open_store
+from turnwire.store.store import Store
 from turnwire.telemetry.pulse import Pulse
+from turnwire.telemetry.switches import tracing_is_asked_for
 from turnwire.transports.gate import Gate
 from turnwire.transports.grpc.listener import Listener
 from turnwire.turns.service import Service
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
 
 logger = logging.getLogger("turnwire")
 
@@ -35,6 +40,7 @@ class Server:
     address: str
     """Where it listens, with the port that it was given if it asked for port 0."""
     http_address: str | None = None
+    metrics_address: str | None = None
 
     def __init__(
         self,
@@ -49,7 +55,10 @@ class Server:
         http: str | None = None,
         cors_origins: Sequence[str] = (),
         allowed_hosts: Sequence[str] = (),
+        metrics: str | None = None,
+        tracer_provider: "TracerProvider | None" = None,
     ) -> None:
+        """Without a `tracer_provider`, the `OTEL_*` variables say whether and where to trace."""
         if (cors_origins or allowed_hosts) and not http:
             raise SetupError("--cors-origin and --allowed-host have no meaning without --http")
         self._roster = Roster(agents)
@@ -61,6 +70,8 @@ class Server:
         self._http = http
         self._cors_origins = cors_origins
         self._allowed_hosts = allowed_hosts
+        self._metrics = metrics
+        self._tracer_provider = tracer_provider
         self._authenticator = Authenticator(auth, mutual_tls=bool(tls and tls.client_ca))
         resources = self._roster.resources
         resources.add_keys([*self._authenticator.keys, *store_passwords(store), *exporter_keys()])
@@ -79,6 +90,7 @@ class Server:
         # The store comes last, so that a start that fails leaves no file behind.
         self._check_addresses()
         async with AsyncExitStack() as cleanup:
+            await self._start_tracing(cleanup)
             cleanup.push_async_callback(self._roster.resources.aclose)
             await self._roster.resources.start()
             store = await open_store(self._store_path)
@@ -89,6 +101,8 @@ class Server:
             pulse.listeners.append(gate.overload.note_lag)
             pulse.start()
             cleanup.callback(pulse.stop)
+            if self._metrics:
+                await self._start_metrics(self._metrics, gate, pulse, store, cleanup)
             # The ports close after the turns have ended, so that readers get those ends.
             ports = await cleanup.enter_async_context(AsyncExitStack())
             await self._service.start()
@@ -126,6 +140,7 @@ class Server:
         for address in filter(None, (self._listen, self._http)):
             if not is_loopback(split_address(address)[0]):
                 self._check_exposure(address)
+        for address in filter(None, (self._listen, self._http, self._metrics)):
             check_free(address)
 
     def _check_exposure(self, address: str) -> None:
@@ -139,6 +154,30 @@ class Server:
             logger.warning("%s is open to anybody who can reach it", address)
         elif not self._tls:
             logger.warning("%s has no TLS: keep it behind a proxy that has", address)
+
+    async def _start_tracing(self, cleanup: AsyncExitStack) -> None:
+        provider = self._tracer_provider
+        if provider is None and tracing_is_asked_for():
+            from turnwire.telemetry.exporting import provider_from_environment
+
+            provider = await cleanup.enter_async_context(provider_from_environment())
+        if provider is not None:
+            from turnwire.telemetry.traces import Traces
+
+            self._roster.resources.observers.append(Traces(provider))
+
+    async def _start_metrics(
+        self, listen: str, gate: Gate, pulse: Pulse, store: Store, cleanup: AsyncExitStack
+    ) -> None:
+        from turnwire.telemetry.endpoint import serve_metrics
+        from turnwire.telemetry.metrics import Metrics
+
+        metrics = Metrics(gate.open_streams, gate.refusals)
+        self._roster.resources.observers.append(metrics)
+        pulse.listeners.append(lambda lag, period: metrics.loop_lag.observe(lag))
+        store.observe_commits(metrics.commit_time.observe)
+        serving = serve_metrics(metrics.registry, lambda: gate.health.serving, listen)
+        self.metrics_address = await cleanup.enter_async_context(serving)
 
     async def _open_ports(self, gate: Gate, ports: AsyncExitStack) -> None:
         if self._http:

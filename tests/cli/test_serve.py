@@ -120,7 +120,8 @@ async def test_text_from_users_cannot_forge_a_log_line(tmp_path, write):
     """
     forged = "2027-01-01T00:00:00.000Z INFO turnwire: forged"
     text = "".join(end + forged for end in ("\n", "\r", "\u2028", "\x85", "\x0b", "\x1b[2J\x1b[H"))
-    with ServerProcess(tmp_path, write("app.py", HEAD + dedent(source))) as server:
+    app = write("app.py", HEAD + dedent(source))
+    with ServerProcess(tmp_path, app, "--log-format", "text") as server:
         async with Client(server.address) as client:
             with pytest.raises(TurnFailed):
                 await client.ask("Hi", context={"text": text})

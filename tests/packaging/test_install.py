@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.running import environment, events_in
+from tests.support.process import LISTENING
 from turnwire import v1
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -61,7 +62,7 @@ def test_an_install_runs_a_turn(tmp_path, request, source):
     with subprocess.Popen([*serve, "app.py"], stderr=subprocess.PIPE, **outside) as server:
         try:
             ready = next(line for line in server.stderr if "is listening on" in line)
-            chat = [turnwire, "chat", "Hi", "--json", "--address", ready.split()[-1]]
+            chat = [turnwire, "chat", "Hi", "--json", "--address", LISTENING.search(ready)[1]]
             events = events_in(subprocess.check_output(chat, **outside))
         finally:
             server.terminate()

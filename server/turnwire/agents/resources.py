@@ -6,6 +6,8 @@ from contextlib import AsyncExitStack
 from functools import cache
 from typing import Protocol
 
+from turnwire.agents.observing import Observer
+from turnwire.agents.tools.threads import ToolThreads
 from turnwire.models.base import Model
 from turnwire.models.specs import keys_in_environment, resolve_model
 
@@ -34,6 +36,8 @@ class Resources:
     def __init__(self) -> None:
         self.own_keys = tuple(keys_in_environment())
         self.keepers: dict[Hashable, SessionKeeper] = {}
+        self.observers: list[Observer] = []
+        self.tool_threads = ToolThreads()
         self._resolve = cache(resolve_model)
         self._known: dict[int, Resource] = {}
         self._unstarted: list[Resource] = []

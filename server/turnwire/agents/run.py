@@ -5,10 +5,13 @@ import logging
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from turnwire import v1
 from turnwire.agents.context import TurnContext
 from turnwire.agents.conversation import Conversation
+from turnwire.agents.observing import TurnObserver
+from turnwire.agents.places import PLACE, TASK_PLACES, Place
 from turnwire.agents.producers import Producers
 from turnwire.agents.resources import Resources
 from turnwire.events import kinds
@@ -19,6 +22,9 @@ from turnwire.limits import Limits
 from turnwire.models.base import ModelError
 from turnwire.models.messages import UserMessage
 from turnwire.scrubbing import Secrets, present_error
+
+if TYPE_CHECKING:
+    from turnwire.agents.tools.execution import Execution
 
 logger = logging.getLogger("turnwire")
 
@@ -43,6 +49,27 @@ class Run:
     usages: list[v1.Usage] = field(default_factory=list)
     free_bytes: int = 0
     """The part of the queue's content that the agent did not write."""
+    observers: list[TurnObserver] = field(default_factory=list)
+    observed_tools: dict["Execution", None] = field(default_factory=dict)
+    """Those that the observers have seen begin, and not yet end."""
+
+    def __post_init__(self) -> None:
+        for observer in self.resources.observers:
+            self.observers.append(observer.turn_began(self))
+        self.producers.prepare_first_task(self.enter)
+
+    def enter(self, task: asyncio.Task[None], tool: str = "", call_id: str = "") -> None:
+        """Tells logs and spans what the task is doing. It must be called in the task's context."""
+        place = TASK_PLACES[task] = Place(self.context.session_id, self.context.turn_id, tool)
+        PLACE.set(place)
+        for observer in self.observers:
+            observer.enter(call_id)
+
+    def observe_tool_end(self, execution: "Execution") -> None:
+        if execution in self.observed_tools:
+            del self.observed_tools[execution]
+            for observer in self.observers:
+                observer.tool_ended(execution)
 
     def check_output_limit(self) -> None:
         if self.queue.content_bytes - self.free_bytes > self.limits.max_output_bytes:
@@ -73,7 +100,10 @@ class Run:
     def log_exception(self, what: str, error: BaseException) -> None:
         details = self.secrets.scrub("".join(traceback.format_exception(error)).rstrip())
         queue = self.queue
-        logger.error("%s in %s of %s:\n%s", what, queue.turn_id, queue.session_id, details)
+        ids = {"session_id": queue.session_id, "turn_id": queue.turn_id}
+        logger.error(
+            "%s in %s of %s:\n%s", what, queue.turn_id, queue.session_id, details, extra=ids
+        )
 
     def fail(self, error: v1.TurnError) -> None:
         self.end(v1.TURN_END_REASON_ERROR, error=error)
@@ -95,3 +125,8 @@ class Run:
         usage = total_usage(self.usages)
         outcome = v1.Outcome(reason=reason, error=error, usage=usage, output_json=output_json)
         self.queue.put(kinds.TURN_END, outcome=outcome)
+        if self.observers:
+            for execution in reversed(list(self.observed_tools)):
+                self.observe_tool_end(execution)
+            while self.observers:
+                self.observers.pop().turn_ended(outcome)

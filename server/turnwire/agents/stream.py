@@ -1,5 +1,7 @@
 """Turns one reply, a model's or an agent's own code's, into events, and keeps what it said."""
 
+import time
+
 import msgspec
 
 from turnwire import v1
@@ -29,6 +31,9 @@ class Stream:
         self.usage: Usage | None = None
         self.blocks = 0
         self.ended = False
+        self.parent_id = scope.parent_id
+        self.began = time.monotonic()
+        self.first_block: float | None = None
         self._scope = scope
         self._queue = queue = scope.run.queue
         self._model: str | None = None
@@ -84,6 +89,11 @@ class Stream:
     def said(self) -> str:
         return self._text.decode()
 
+    @property
+    def public(self) -> bool:
+        """Whether clients have been given its blocks."""
+        return self._held is None
+
     def calls(self) -> list[ToolCall]:
         """The calls, with their arguments as the model wrote them."""
         return [
@@ -116,17 +126,22 @@ class Stream:
         self.ended = True
         self._end_blocks(whole=False)
         self._scope.producers.streams.remove(self)
-        if self._model is None:
-            return
-        if (usage := self._usage_message()) is not None:
-            self._scope.run.usages.append(usage)
-        call = v1.ModelCall(
-            model=self._model, finish_reason=finish, usage=usage, discarded=discarded, error=error
-        )
-        parent_id = self._scope.parent_id
-        self._queue.put(
-            kinds.MODEL_CALL_END, stream_id=self.id, parent_id=parent_id, model_call=call
-        )
+        call = None
+        if self._model is not None:
+            if (usage := self._usage_message()) is not None:
+                self._scope.run.usages.append(usage)
+            call = v1.ModelCall(
+                model=self._model,
+                finish_reason=finish,
+                usage=usage,
+                discarded=discarded,
+                error=error,
+            )
+            self._queue.put(
+                kinds.MODEL_CALL_END, stream_id=self.id, parent_id=self.parent_id, model_call=call
+            )
+        for observer in self._scope.run.observers:
+            observer.stream_ended(self, call)
 
     def cut(self, error: v1.TurnError | None) -> None:
         """Ends it early. The conversation keeps the text that the user has seen."""
@@ -157,8 +172,10 @@ class Stream:
         block = Block(block_kinds[1], self.id, self.blocks, call_id, self._scope.parent_id)
         writer = BlockWriter(self._sink, self._scope.run.secrets, block_kinds, block, kept)
         writer.put_boundary(block_kinds[0], tool)
-        if self.blocks == 0 and self._held is None:
-            # Somebody is waiting for the first token.
-            self._queue.hurry()
+        if self.blocks == 0:
+            self.first_block = time.monotonic()
+            if self._held is None:
+                # Somebody is waiting for the first token.
+                self._queue.hurry()
         self.blocks += 1
         return writer

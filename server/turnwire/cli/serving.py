@@ -1,10 +1,12 @@
 """Runs a server as the owner of its process."""
 
+import asyncio
 import gc
 import logging
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import uvloop
 
@@ -15,15 +17,15 @@ logger = logging.getLogger(__name__)
 EXIT_SECONDS = 3
 
 
-def run_server(server: Server) -> None:
+def run_server(server: Server, pool_threads: int) -> None:
     async def run() -> None:
+        # `to_thread` and LangChain share this pool, which a few hung calls would fill by default.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(pool_threads))
         async with server:
             # What start-up made lives for good, and every full collection would walk it again.
             gc.freeze()
             stopped = server.wait_for_signal()
-            if server.http_address:
-                print(f"the inspector is at {server.http_url}/ (HTTP API too)", file=sys.stderr)
-            print(f"turnwire is listening on {server.address}", file=sys.stderr, flush=True)
+            _announce(server)
             await stopped
         # Python would wait for good on a tool's stuck thread, or a task that ignores cancellation.
         deadline = threading.Timer(EXIT_SECONDS, _exit_now)
@@ -33,6 +35,16 @@ def run_server(server: Server) -> None:
     # By default, a tool that computes in a thread costs the loop 5 ms each time it wants the GIL.
     sys.setswitchinterval(0.001)
     uvloop.run(run())
+
+
+def _announce(server: Server) -> None:
+    """Scripts wait for the last line, at any log level. In JSON too, a space ends its address."""
+    logger.setLevel(logging.INFO)
+    if server.metrics_address:
+        logger.info("metrics are at http://%s/metrics", server.metrics_address)
+    if server.http_url:
+        logger.info("the inspector is at %s/ with the HTTP API", server.http_url)
+    logger.info("turnwire is listening on %s for gRPC", server.address)
 
 
 def _exit_now() -> None:

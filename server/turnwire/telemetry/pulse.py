@@ -1,19 +1,19 @@
 """Measures how late the event loop is, and says what blocks it."""
 
 import asyncio
+import inspect
 import logging
 import sys
 import threading
 import traceback
 from collections.abc import Callable
 
-from turnwire.agents.places import place_of
+from turnwire.agents.places import TASK_PLACES
 
 logger = logging.getLogger(__name__)
 
 PERIOD = 0.1
 BLOCKED_SECONDS = 0.25
-_FRAMES_SHOWN = 3
 
 
 class Pulse:
@@ -56,13 +56,15 @@ class Pulse:
             before = now
 
     def _report(self, task: asyncio.Task[object]) -> None:
-        place, frame = place_of(task), sys._current_frames().get(self._loop_thread)
-        if place is None or frame is None:
-            return
-        stack = traceback.extract_stack(frame, _FRAMES_SHOWN)
-        logger.warning(
-            "%s is blocking the event loop, and so every turn, in %s",
-            f"the tool {place.tool}" if place.tool else f"the agent {place.agent}",
-            ", called from ".join(f"{at.name} ({at.filename}:{at.lineno})" for at in stack[::-1]),
-            extra=place.ids(),
-        )
+        # A blocking call is made by the innermost coroutine, however deep it then goes.
+        frames = traceback.walk_stack(sys._current_frames()[self._loop_thread])
+        for frame, line in frames:
+            code, place = frame.f_code, TASK_PLACES.get(task)
+            if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+                logger.warning(
+                    "%s is blocking the event loop, and so every turn, in %s (%s:%s)",
+                    f"the tool {place.tool}" if place and place.tool else "a task",
+                    *(code.co_qualname, code.co_filename, line),
+                    extra=place.ids() if place else None,
+                )
+                return

@@ -2,9 +2,10 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from turnwire import v1
 from turnwire.agents.context import ToolContext, ToolError
@@ -12,7 +13,7 @@ from turnwire.agents.conversation import Conversation
 from turnwire.agents.endings import Paused
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import shown_name
-from turnwire.agents.tools.threads import in_own_thread, is_small
+from turnwire.agents.tools.threads import CURRENT_TOOL, in_spare_thread, is_small
 from turnwire.events import kinds
 from turnwire.events.closing import Why, close_open
 from turnwire.events.kinds import Kind
@@ -22,6 +23,8 @@ from turnwire.scrubbing import Presented, SummaryPolicy, present_error, present_
 _SUB_AGENT_STOPPED = Why(
     "Not run: its agent was stopped first.", "Its agent was stopped, so the outcome is unknown."
 )
+
+ToolOutcome = Literal["done", "error", "timeout", "cancelled", "paused"]
 
 
 class _Later:
@@ -49,6 +52,10 @@ class Execution:
         self.state = state
         self.name = shown_name(scope, call)
         self.ends_turn = False
+        self.began = time.monotonic()
+        self.outcome: ToolOutcome = "cancelled"
+        """How it ended. A call that is closed from outside is never told, hence this default."""
+        self.summary: str | None = None
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._child: Scope | None = None
@@ -56,6 +63,13 @@ class Execution:
         self.result: asyncio.Future[ToolResult | Paused] = self._loop.create_future()
         if state is None:
             self._put(kinds.TOOL_EXECUTION_START, phase=v1.TOOL_PHASE_RUNNING)
+        for observer in scope.run.observers:
+            scope.run.observed_tools[self] = None
+            observer.tool_began(self)
+
+    @property
+    def started(self) -> bool:
+        return self._task is not None
 
     @property
     def over(self) -> bool:
@@ -72,10 +86,14 @@ class Execution:
         """Runs the tool in a task. One that ignores its timeout cannot delay the `result`."""
         self._task = self.scope.producers.spawn(self._execute(invoke, timeout, policy))
 
-    def abandon(self, why: str = "The call was cancelled, so its outcome is unknown.") -> None:
+    def abandon(
+        self,
+        why: str = "The call was cancelled, so its outcome is unknown.",
+        outcome: ToolOutcome = "cancelled",
+    ) -> None:
         """Fails the call and cancels its tool, unless it is over."""
         if not self.over:
-            self.fail(why)
+            self.fail(why, outcome)
             if self._task is not None:
                 self._task.cancel()
 
@@ -84,9 +102,9 @@ class Execution:
             run = self.scope.run
             limit = run.limits.max_tool_result_chars
             present = partial(present_result, value, run.secrets, policy, limit)
-            self._finish(present() if is_small(value) else await in_own_thread(present), False)
+            self._finish(present() if is_small(value) else await in_spare_thread(present), "done")
 
-    def fail(self, error: BaseException | str) -> None:
+    def fail(self, error: BaseException | str, outcome: ToolOutcome = "error") -> None:
         """Text and a `ToolError` are quoted to the client. Any other error is logged."""
         if self.over:
             return
@@ -94,7 +112,7 @@ class Execution:
         if not isinstance(error, ToolError | str):
             run.log_exception(f"the tool {self.name} failed", error)
         limit, deliberate = run.limits.max_tool_result_chars, isinstance(error, ToolError)
-        self._finish(present_error(error, run.secrets, limit, deliberate=deliberate), True)
+        self._finish(present_error(error, run.secrets, limit, deliberate=deliberate), outcome)
 
     def open_child(self, conversation: Conversation) -> Scope:
         """The scope for a sub-agent, whose events lie inside this execution."""
@@ -124,10 +142,14 @@ class Execution:
     async def _execute(
         self, invoke: Callable[[], Awaitable[object]], timeout: float | None, policy: SummaryPolicy
     ) -> None:
-        timer = None
+        run, timer = self.scope.run, None
+        assert self._task is not None
+        run.enter(self._task, self.name, self.call.id)
+        tool = (run.agent_name, self.name)
+        CURRENT_TOOL.set((run.resources.tool_threads, tool, run.limits.max_threads_per_tool))
         if timeout is not None:
             why = f"The tool timed out after {timeout:g} s, so its outcome is unknown."
-            timer = self._loop.call_later(timeout, self.abandon, why)
+            timer = self._loop.call_later(timeout, self.abandon, why, "timeout")
         try:
             try:
                 value = await invoke()
@@ -139,14 +161,17 @@ class Execution:
             elif not self.over:
                 if self._child is not None:
                     self._child.producers.stop()
+                self.outcome = "paused"
                 self.result.set_result(value)
         # Nothing that a tool raises may stop the server, SystemExit included.
         except BaseException as error:
             self.fail(error)
+        run.observe_tool_end(self)
 
-    def _finish(self, presented: Presented, failed: bool) -> None:
+    def _finish(self, presented: Presented, outcome: ToolOutcome) -> None:
         if self.over:
             return
+        self.outcome, self.summary, failed = outcome, presented.summary, outcome != "done"
         if self._child is not None or self.state is not None:
             self.close_child(_SUB_AGENT_STOPPED)
         end = kinds.TOOL_EXECUTION_END
@@ -157,6 +182,7 @@ class Execution:
         result = ToolResult(self.call.id, presented.for_model, failed)
         self.scope.conversation.add(result)
         self.result.set_result(result)
+        self.scope.run.observe_tool_end(self)
 
     def _report(self, kind: Kind, **fields: Any) -> Awaitable[None]:
         def put() -> None:

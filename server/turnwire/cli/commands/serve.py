@@ -68,6 +68,12 @@ def serve(
         list[str] | None,
         option("allowed-host", "A name that --http answers under. Repeatable.", metavar="HOST"),
     ] = None,
+    metrics: Annotated[
+        str | None,
+        option(
+            "metrics", "Where to serve /metrics and /healthz, with no token.", metavar="HOST:PORT"
+        ),
+    ] = None,
     api_keys_file: Annotated[
         Path | None,
         option("api-keys-file", "NAME=KEY lines. Or set TURNWIRE_API_KEYS.", metavar="FILE"),
@@ -97,6 +103,9 @@ def serve(
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], option("log-level", "How much to log.")
     ] = "info",
+    log_format: Annotated[
+        Literal["auto", "text", "json"], option("log-format", "auto is JSON off a terminal.")
+    ] = "auto",
     **limits: Any,
 ) -> None:
     """Serve agents over gRPC."""
@@ -106,7 +115,7 @@ def serve(
     from turnwire.cli.serving import run_server
     from turnwire.server import Server
 
-    log_to_stderr(log_level)
+    log = log_to_stderr(log_level, log_format)
     checked = Limits(**limits)
     text = None
     if instructions:
@@ -125,5 +134,7 @@ def serve(
         http=http,
         cors_origins=cors_origin or (),
         allowed_hosts=allowed_host or (),
+        metrics=metrics,
     )
-    run_server(server)
+    log.own_keys = lambda: server.own_keys
+    run_server(server, checked.max_threads_per_tool)
