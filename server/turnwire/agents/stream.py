@@ -31,6 +31,7 @@ class Stream:
         self.usage: Usage | None = None
         self.blocks = 0
         self.ended = False
+        self.whole = False
         self.parent_id = scope.parent_id
         self.began = time.monotonic()
         self.first_block: float | None = None
@@ -152,7 +153,7 @@ class Stream:
 
     def _end_blocks(self, *, whole: bool) -> None:
         if self._writing:
-            self._writing = False
+            self._writing, self.whole = False, whole
             for _, _, writer in self._calls:
                 writer.end(whole=whole)
             if self._prose is not None:

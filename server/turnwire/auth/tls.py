@@ -1,6 +1,7 @@
 """Loads the files of `Tls`, and says what is wrong with them."""
 
 import ssl
+from codecs import BOM_UTF8
 from os import PathLike
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from turnwire.errors import SetupError
 
 def read_pem(path: str | PathLike[str]) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return Path(path).read_bytes().removeprefix(BOM_UTF8)
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
 

@@ -4,9 +4,11 @@ import asyncio
 import gc
 import logging
 import os
+import resource
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import uvloop
 
@@ -32,6 +34,10 @@ def run_server(server: Server, pool_threads: int) -> None:
         deadline.daemon = True
         deadline.start()
 
+    # Each running turn holds a socket, and the usual limit of 1,024 is below max_running_turns.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS names a ceiling that it does not allow.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # By default, a tool that computes in a thread costs the loop 5 ms each time it wants the GIL.
     sys.setswitchinterval(0.001)
     uvloop.run(run())

@@ -19,7 +19,7 @@ class Content:
         self._answer: list[str] = []
 
     def of_stream(self, stream: Stream, call: v1.ModelCall | None) -> dict[str, str]:
-        if not stream.public or not (text := stream.said()):
+        if not stream.public or not (text := self._redact(stream.said(), whole=stream.whole)):
             return {}
         if not (stream.parent_id or (call and call.discarded)):
             self._answer.append(text)
@@ -27,9 +27,7 @@ class Content:
         return {"gen_ai.output.messages": self._message("assistant", text, finish_reason=finish)}
 
     def of_tool(self, execution: Execution) -> dict[str, str]:
-        arguments = self._secrets.redact(execution.call.arguments)
-        if self._secrets.redact_json(arguments) != arguments:
-            arguments = self._secrets.redact_json(arguments)
+        arguments = self._redact(execution.call.arguments, whole=False)
         content = {"gen_ai.tool.call.arguments": _cut(arguments)}
         if execution.summary is not None:
             content["gen_ai.tool.call.result"] = execution.summary
@@ -39,11 +37,19 @@ class Content:
         text, finish = "\n\n".join(self._answer), TURN_ENDS[outcome.reason]
         content = {"gen_ai.output.messages": self._message("assistant", text, finish_reason=finish)}
         if self._conversation.incoming and (request := self._conversation.request):
-            content["gen_ai.input.messages"] = self._message("user", request.text)
+            content["gen_ai.input.messages"] = self._message(
+                "user", self._secrets.redact(request.text)
+            )
         return content
 
+    def _redact(self, text: str, *, whole: bool) -> str:
+        """Text that was cut off may end in half a credential, which is left out."""
+        if (redactor := self._secrets.redactor()) is None:
+            return text
+        return redactor.feed(text) + (redactor.flush() if whole else "")
+
     def _message(self, role: str, text: str, **more: str) -> str:
-        parts = [{"type": "text", "content": _cut(self._secrets.redact(text))}]
+        parts = [{"type": "text", "content": _cut(text)}]
         return msgspec.json.encode([{"role": role, "parts": parts, **more}]).decode()
 
 
