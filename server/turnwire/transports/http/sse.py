@@ -6,10 +6,10 @@ from contextlib import suppress
 from aiohttp import web
 from google.protobuf.message import Message
 
-from turnwire import v1
 from turnwire.transports.gate import Gate, Grant
 from turnwire.transports.http import refusals
-from turnwire.transports.http.protojson import dump, to_dict
+from turnwire.transports.http.events import EventEncoder
+from turnwire.transports.http.protojson import dump
 from turnwire.transports.methods import Method
 from turnwire.turns.refusals import Refusal
 
@@ -23,11 +23,6 @@ _HEARTBEAT = b": heartbeat\n\n"
 _HOLD_SECONDS = 0.25
 
 
-def messages(frame: bytes) -> bytes:
-    events = v1.ChatResponse.FromString(frame).events
-    return b"".join([b"id: %d\ndata: %b\n\n" % (e.seq, dump(to_dict(e))) for e in events])
-
-
 class EventStream:
     """A refusal is a status until the headers have gone, and then a last, named message."""
 
@@ -35,6 +30,7 @@ class EventStream:
         self._gate = gate
         self._request = request
         self._response = web.StreamResponse(headers=_HEADERS)
+        self._encode = EventEncoder().encode
 
     async def carry(self, grant: Grant, method: Method, call: Message) -> web.StreamResponse:
         try:
@@ -53,7 +49,8 @@ class EventStream:
         await self._response.prepare(self._request)
 
     async def _send(self, frame: bytes) -> None:
-        await self._response.write(messages(frame) or _HEARTBEAT)
+        messages = [b"id: %d\ndata: %b\n\n" % event for event in self._encode(frame)]
+        await self._response.write(b"".join(messages) or _HEARTBEAT)
 
     async def _refuse(self, refusal: Refusal) -> web.StreamResponse:
         if not self._response.prepared:

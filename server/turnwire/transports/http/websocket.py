@@ -13,6 +13,7 @@ from turnwire import v1
 from turnwire.transports.gate import Gate, Grant
 from turnwire.transports.http import protojson, refusals
 from turnwire.transports.http.credentials import SUBPROTOCOL
+from turnwire.transports.http.events import EventEncoder
 from turnwire.transports.methods import METHODS
 from turnwire.turns.refusals import Refusal, invalid
 
@@ -122,6 +123,7 @@ class Connection:
         if not method.streams:
             response = await self._gate.call(self._grant, method, request)
             return {"response": Raw(await protojson.encode(response))}
+        encoder = EventEncoder()
 
         async def begin(session_id: str, turn_id: str) -> None:
             started = {"sessionId": session_id, "heartbeatMs": self._heartbeat_ms()}
@@ -129,7 +131,7 @@ class Connection:
             await self._send({"id": command.id, "started": started})
 
         async def send(frame: bytes) -> None:
-            events = [protojson.to_dict(e) for e in v1.ChatResponse.FromString(frame).events]
+            events = [Raw(text) for _, text in encoder.encode(frame)]
             await self._send({"id": command.id, "events": events})
 
         await self._gate.stream(self._grant, method, request, begin, send)

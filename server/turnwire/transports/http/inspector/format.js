@@ -37,9 +37,11 @@ export function reason(name) {
 
 /**
  * Indents JSON that is too long for a line. It is never parsed: that would round large numbers and
- * drop repeated keys, and whoever approves a call must see what was really asked.
+ * drop repeated keys, and whoever approves a call must see what was really asked. For the same
+ * reason, characters that would reorder the text are escaped.
  */
-export function json(text) {
+export function json(source) {
+  const text = source.replace(/\p{Bidi_Control}/gu, escaped);
   if (text.length <= 72) return text;
   let depth = 0;
   const newline = () => `\n${"  ".repeat(Math.max(0, Math.min(depth, 12)))}`;
@@ -50,6 +52,10 @@ export function json(text) {
     if (token === "}" || token === "]") return newline() + token;
     return token === ":" ? ": " : token.trim();
   });
+}
+
+function escaped(character) {
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 }
 
 /** The ids that the server makes differ most at their end. */

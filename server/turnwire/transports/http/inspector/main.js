@@ -1,19 +1,19 @@
 // Opens the session that the address names, and connects the controls to it.
 
-import { chooseAgent, chosenAgent, loadAgents } from "./agents.js";
+import { chosenAgent, loadAgents, resetAgent } from "./agents.js";
 import { call, chat, follow } from "./api.js";
 import { byId } from "./dom.js";
 import * as format from "./format.js";
 import { attempt, notify } from "./notice.js";
 import { scrollToEnd } from "./scrolling.js";
-import { agentOf, currentSession, refreshSessions } from "./sessions.js";
+import { currentSession, refreshSessions } from "./sessions.js";
 import { Transcript } from "./transcript.js";
 
 const message = byId("message");
 let transcript;
 let watching;
 
-async function openSession() {
+function openSession() {
   const sessionId = currentSession();
   watching?.abort();
   watching = new AbortController();
@@ -28,8 +28,8 @@ async function openSession() {
   notify("");
   if (sessionId) attempt(() => follow(sessionId, watching.signal, onEvent, showConnection));
   else message.focus();
-  await refreshSessions();
-  chooseAgent(agentOf(currentSession()));
+  resetAgent(Boolean(sessionId));
+  refreshSessions();
 }
 
 function onEvent(event) {
@@ -101,6 +101,6 @@ byId("delete").onclick = () =>
   });
 
 if (await attempt(loadAgents)) {
-  onhashchange = openSession;
+  window.onhashchange = openSession;
   openSession();
 }

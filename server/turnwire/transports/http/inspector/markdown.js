@@ -1,6 +1,8 @@
 // Reads the Markdown that models write into trees for `patch`. HTML stays text, and an image
 // becomes a link, so nothing that a model writes is run or fetched.
 
+import { inSlabs } from "./slabs.js";
+
 const MAX_DEPTH = 8;
 const FENCE = /^ {0,3}(`{3,}(?=[^`]*$)|~{3,})/;
 const HEADING = /^(#{1,6}) +(.*)/;
@@ -64,14 +66,14 @@ function skip(lines, from, belongs) {
 
 function paragraph(lines, start) {
   const end = skip(lines, start + 1, (line, at) => line.trim() && !readerAt(lines, at));
-  return [tree("p", inline(lines.slice(start, end).join("\n"))), end];
+  return [tree("p", inSlabs(inline(lines.slice(start, end).join("\n")))), end];
 }
 
 function code(lines, start) {
   const [, fence] = FENCE.exec(lines[start]);
   const closing = new RegExp(`^ {0,3}${fence[0]}{${fence.length},}\\s*$`);
   const end = skip(lines, start + 1, (line) => !closing.test(line));
-  return [tree("pre", [lines.slice(start + 1, end).join("\n")]), end + 1];
+  return [tree("pre", inSlabs([lines.slice(start + 1, end).join("\n")])), end + 1];
 }
 
 function heading(lines, at) {

@@ -11,24 +11,18 @@ const list = byId("sessions");
 let pages = 1;
 let shown = "";
 let sessions = [];
-let refreshing;
+let latest = 0;
 
 export const currentSession = () => location.hash.slice(1);
 
-export const agentOf = (id) => sessions.find(({ sessionId }) => sessionId === id)?.agent;
-
 /** A refresh that fails leaves the list as it is until the next one. */
 export function refreshSessions() {
-  refreshing ??= load()
-    .catch(() => {})
-    .finally(() => {
-      refreshing = undefined;
-      draw();
-    });
-  return refreshing;
+  draw();
+  load().then(draw, () => {});
 }
 
 async function load() {
+  const attempt = ++latest;
   const found = [];
   let pageToken = "";
   do {
@@ -36,6 +30,7 @@ async function load() {
     found.push(...(page.sessions ?? []));
     pageToken = page.nextPageToken;
   } while (pageToken && found.length < pages * PAGE);
+  if (attempt !== latest) return;
   sessions = found;
   byId("more-sessions").hidden = !pageToken;
 }

@@ -4,11 +4,18 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 
 const TICK_MS = 100;
+// Below the turn, an open timeline would push the latest text out of view.
+const BESIDE_THE_TURN = matchMedia("(width >= 70rem)");
 
 export class Timeline {
   #list = h("ol");
   #total = h("span.time");
-  element = h("aside.timeline", h("h2", "Timeline", this.#total), this.#list);
+  element = h(
+    "details.timeline",
+    { open: BESIDE_THE_TURN.matches },
+    h("summary", "Timeline", this.#total),
+    this.#list,
+  );
   #open = new Map();
   // No event marks the start of a model call, so it is timed from the last thing that its agent
   // waited for. The key is the agent's `parentId`.

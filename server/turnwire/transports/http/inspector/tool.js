@@ -14,8 +14,7 @@ export class ToolCard {
     this.element = h(
       "section.tool",
       { ariaLabel: `Tool ${name}` },
-      h("header", h("span.dot"), h("code.name", name), this.#status),
-      this.#arguments,
+      h("header", h("span.dot"), h("code.name", name), this.#arguments, this.#status),
       this.inner,
       this.#progress,
     );
@@ -31,8 +30,8 @@ export class ToolCard {
     this.#arguments.append(delta);
   }
 
-  endArguments() {
-    this.#arguments.textContent = format.json(this.#arguments.textContent);
+  endArguments(text = this.#arguments.textContent) {
+    this.#arguments.textContent = format.json(text);
   }
 
   progress(text) {

@@ -78,6 +78,7 @@ export class Transcript {
       case "INPUT_REQUEST": {
         const asked = this.#tools.get(event.inputRequest.id);
         asked?.show("waiting");
+        asked?.endArguments(event.inputRequest.argumentsJson);
         (asked?.element ?? this.#container(event)).append(this.#questions.ask(event.inputRequest));
         break;
       }
