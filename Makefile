@@ -5,9 +5,10 @@ GO_MODULES = $(dir $(shell git ls-files '*go.mod'))
 TYPESCRIPT := clients/typescript
 NODE_MODULES := $(TYPESCRIPT)/node_modules/.package-lock.json
 NPM_BIN := $(TYPESCRIPT)/node_modules/.bin
+INSPECTOR := server/turnwire/transports/http/inspector
 INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint generate test-slow test-go lint-clients bench go-tools typescript-tools
+.PHONY: demo test lint generate test-slow test-go lint-clients bench bench-width check-bench go-tools typescript-tools
 
 test: $(VENV)/.dev
 	$(VENV)/bin/pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
@@ -15,13 +16,14 @@ test: $(VENV)/.dev
 demo: $(VENV)/.local
 	@$(VENV)/bin/python examples/demo/run.py $(MODEL)
 
-test-slow: $(VENV)/.dev $(VENV)/.local
+test-slow: $(VENV)/.dev $(VENV)/.local $(VENV)/.browser
 	$(VENV)/bin/pytest -m slow $(PYTEST_FLAGS)
 
 test-go:
 	for module in $(GO_MODULES); do go -C $$module test -race ./... || exit; done
 
 lint-clients: typescript-tools
+	$(NPM_BIN)/biome ci --error-on-warnings --config-path tests/inspector/biome.json $(INSPECTOR)
 	! gofmt -l $$(git ls-files '*.go') | grep .
 	for module in $(GO_MODULES); do go -C $$module vet ./... || exit; done
 	cd $(TYPESCRIPT) && node_modules/.bin/biome ci --error-on-warnings . ../../examples/clients
@@ -38,6 +40,12 @@ generate: $(VENV)/.dev $(NODE_MODULES)
 
 bench: $(VENV)/.dev
 	$(VENV)/bin/python -m benchmarks.run $(BENCH_FLAGS)
+
+bench-width: $(VENV)/.dev
+	$(VENV)/bin/python -m benchmarks.width $(BENCH_FLAGS)
+
+check-bench: $(VENV)/.dev
+	$(VENV)/bin/python -m benchmarks.check
 
 # The conformance drivers and the throughput programs. Tests and benchmarks ask for them.
 go-tools:

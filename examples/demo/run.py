@@ -12,6 +12,7 @@ from app import agent
 from turnwire import Server, SetupError
 
 MODEL = sys.argv[1] if len(sys.argv) > 1 else "local"
+ANY_PORT = "127.0.0.1:0"
 QUESTION = "What is 17 * 23?"
 
 
@@ -22,10 +23,12 @@ async def chat(address: str, *arguments: str) -> int:
 
 
 async def demo(store: str) -> int:
-    async with Server(replace(agent, model=MODEL), listen="127.0.0.1:0", store=store) as server:
+    served = replace(agent, model=MODEL)
+    async with Server(served, listen=ANY_PORT, http=ANY_PORT, store=store) as server:
         # Ctrl-C is for the chat, which stops its turn with it.
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: None)
         print(f"turnwire is listening on {server.address}, with examples/demo/app.py on {MODEL}.")
+        print(f"The inspector is at {server.http_url}/#demo while this runs.")
         if MODEL == "local":
             print("That is a tiny model: it does no reasoning, and it is often wrong.")
             print("For a serious one, set its key and run: make demo MODEL=anthropic:NAME")

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from google.protobuf.json_format import ParseDict
@@ -30,6 +31,7 @@ def test_in_a_pipe_it_shows_a_tool_call_and_exits():
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r'(?s)multiply.*"a": 17, "b": 23.*→ 391.*╯\n.*391', result.stdout)
+    assert "The inspector is at http://127.0.0.1:" in result.stdout
     assert "grpcurl" not in result.stdout
 
 
@@ -41,6 +43,9 @@ async def test_on_a_terminal_it_goes_on_as_a_chat():
         terminal.type("What is 12 * 12?\n")
         terminal.expect("→ 144")
         terminal.expect("> ")
+
+        with urlopen(re.search(r"inspector is at (\S+)", terminal.output)[1]) as inspector:
+            assert b"<title>turnwire</title>" in inspector.read()
 
         *_, data, address, method = shlex.split(re.search("grpcurl .*", terminal.output)[0])
         request = ParseDict(json.loads(data), v1.ChatRequest())
