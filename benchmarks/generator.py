@@ -1,6 +1,9 @@
 """Drives the Go program in load/, which is both the model provider and the clients."""
 
+import resource
+import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -8,7 +11,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from benchmarks.servers import BUILD, HERE, BenchmarkError, Server
+from benchmarks.contenders import BUILD, HERE
+from benchmarks.servers import BenchmarkError, Server
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +22,11 @@ class Load:
     streams: int
     tokens: int
     rate: int = 0
+    turns: int = 0
+    rounds: int = 0
+    calls: int = 0
+    session: str = ""
+    watchers: int = 0
     pause: float = 0
     ramp: float = 0.5
     window: float
@@ -27,6 +36,7 @@ class Load:
 class Result:
     tokens: int
     turns: int
+    all_tokens: int
     server_cpu: float
     own_cpu: float
     memory: int
@@ -51,7 +61,7 @@ class Generator:
 
     def attempt(self, server: Server, load: Load) -> Result:
         """Runs a load that the server may fail under."""
-        job = asdict(server) | asdict(load)
+        job = asdict(load) | {"protocol": server.protocol, "port": server.port, "pid": server.pid}
         job["streams_per_connection"] = self._streams_per_connection
         self._jobs.write(msgspec.json.encode(job) + b"\n")
         self._jobs.flush()
@@ -70,7 +80,12 @@ class Generator:
 
 
 @contextmanager
-def generating(streams_per_connection: int) -> Iterator[Generator]:
+def generating(streams_per_connection: int = 100) -> Iterator[Generator]:
+    if sys.platform != "linux" or not shutil.which("go"):
+        raise BenchmarkError("it needs Linux and Go")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    BUILD.mkdir(exist_ok=True)
     program = BUILD / "load"
     subprocess.run(["go", "-C", HERE / "load", "build", "-o", program], check=True)
     with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:

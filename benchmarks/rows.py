@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 
+from benchmarks.contenders import Contender
 from benchmarks.generator import Generator, Load, Result
 from benchmarks.servers import BenchmarkError, Server
 
@@ -15,16 +15,21 @@ MAX_FIRST_TOKEN = 0.5
 # Past this, the provider no longer offers the load that it was asked for.
 MAX_PROVIDER_LATE = 0.1
 
+MANY_STREAMS = 300
+
+UNPACED_CPU = "CPU per token, unpaced, µs"
+SHORT_TURN_CPU = "CPU per 10-token turn, ms"
 MOST_STREAMS = "Most streams with p99 lag < 100 ms and p99 first token < 500 ms"
 HIGHER_IS_BETTER = {MOST_STREAMS}
 
 Figures = dict[str, float]
 
 
-@dataclass
+@dataclass(eq=False)
 class Subject:
     """One contender through a run. Its server is replaced for each repeat."""
 
+    contender: Contender
     generator: Generator
     window: float
     precision: float
@@ -44,37 +49,48 @@ class Subject:
         return result
 
     def paced(self, streams: int) -> Load:
-        ramp = max(1, streams / 400)
+        ramp = max(1, streams / 500)
         return Load(streams=streams, tokens=PACED_TOKENS, rate=RATE, ramp=ramp, window=self.window)
 
     def warm_up(self) -> None:
-        self.run(Load(streams=4, tokens=10, ramp=0.5, window=0))
+        self.run(Load(streams=4, tokens=50, ramp=self.contender.warm_up, window=0))
+
+    def memory(self) -> int:
+        return self.run(Load(streams=0, tokens=0, ramp=0.1, window=0)).memory
 
 
-def memory(subject: Subject) -> Figures:
-    streams = 300
-    idle = subject.run(Load(streams=0, tokens=0, ramp=0.2, window=0)).memory
-    busy = subject.run(subject.paced(streams)).memory
-    return {
-        "Memory when idle, MiB": idle / 2**20,
-        f"Memory per stream at {streams} streams, KiB": (busy - idle) / streams / 2**10,
-    }
+def idle(subject: Subject) -> Figures:
+    return {"Memory when idle, MiB": subject.memory() / 2**20}
 
 
 def first_token(subject: Subject) -> Figures:
-    load = Load(streams=1, tokens=2, rate=RATE, pause=0.05, ramp=0.2, window=subject.window)
-    direct = subject.generator.run(subject.generator.provider, load)
+    load = Load(streams=1, tokens=2, rate=RATE, pause=0.02, ramp=0.1, window=subject.window * 0.6)
+    direct = subject.generator.run(subject.generator.provider, replace(load, window=0.4))
     added = subject.run(load).first_token_p50 - direct.first_token_p50
     return {"Time added to the first token when idle, ms": added * 1e3}
 
 
 def unpaced(subject: Subject) -> Figures:
     result = subject.run(Load(streams=8, tokens=1000, window=subject.window))
-    return {"CPU per token, unpaced, µs": result.server_cpu / result.tokens * 1e6}
+    return {UNPACED_CPU: result.server_cpu / result.tokens * 1e6}
 
 
-def paced(streams: int, subject: Subject) -> Figures:
-    result = subject.run(subject.paced(streams))
+def few_streams(subject: Subject) -> Figures:
+    return _paced_figures(20, subject.run(subject.paced(20)))
+
+
+def many_streams(subject: Subject) -> Figures:
+    if subject.contender.rough_capacity < MANY_STREAMS / 2:
+        return {}
+    before = subject.memory()
+    result = subject.run(subject.paced(MANY_STREAMS))
+    each = (result.memory - before) / MANY_STREAMS / 1000
+    return _paced_figures(MANY_STREAMS, result) | {
+        f"Memory per stream at {MANY_STREAMS} streams, KB": each
+    }
+
+
+def _paced_figures(streams: int, result: Result) -> Figures:
     return {
         f"CPU per token at {streams} streams, µs": result.server_cpu / result.tokens * 1e6,
         f"p99 lag at {streams} streams, ms": result.lag_p99 * 1e3,
@@ -83,13 +99,13 @@ def paced(streams: int, subject: Subject) -> Figures:
 
 def short_turns(subject: Subject) -> Figures:
     result = subject.run(Load(streams=20, tokens=10, window=subject.window))
-    return {"CPU per 10-token turn, ms": result.server_cpu / result.turns * 1e3}
+    return {SHORT_TURN_CPU: result.server_cpu / result.turns * 1e3}
 
 
 def capacity(subject: Subject) -> Figures:
     """Steps up or down until one load holds and another does not, then halves the gap."""
-    streams = subject.last_capacity or 400
-    step = 1 + 2 * subject.precision if subject.last_capacity else 1.5
+    streams = subject.last_capacity or subject.contender.rough_capacity
+    step = 1 + (0.9 if subject.last_capacity else 3.6) * subject.precision
     held, too_many, generator_bound = 0, 0, False
     while streams not in (held, too_many):
         result = subject.generator.attempt(subject.server, subject.paced(streams))
@@ -106,6 +122,7 @@ def capacity(subject: Subject) -> Figures:
             streams = (held + too_many) // 2
         else:
             streams = int(streams * step) + 1 if held else int(streams / step)
+            step = min(2, step**1.5)
     if generator_bound:
         subject.notes.append(f"at {too_many} streams the load generator's core was full")
     subject.last_capacity = held
@@ -131,11 +148,11 @@ def progress(text: str) -> None:
 
 # In the order in which they run: memory needs a fresh server, and capacity overloads it.
 ROWS: dict[str, Callable[[Subject], Figures]] = {
-    "memory": memory,
+    "idle": idle,
     "first-token": first_token,
+    "paced-20": few_streams,
+    "paced-300": many_streams,
     "unpaced": unpaced,
-    "paced-20": partial(paced, 20),
-    "paced-300": partial(paced, 300),
     "short-turns": short_turns,
     "capacity": capacity,
 }

@@ -1,37 +1,38 @@
 """Compares `turnwire serve`, with default settings and its store on disk, with its peers.
 
 All stream from one mock provider on loopback, and the text of every turn is checked.
-Needs Linux and Go, and a machine that is doing nothing else.
+Needs Linux, Go and micromamba, and a machine that is doing nothing else.
 """
 
 import argparse
-import json
-import os
-import platform
-import resource
-import shutil
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.contenders import BUILD, PEERS, TURNWIRE, TURNWIRE_SSE, is_peer, on_store
 from benchmarks.generator import generating
-from benchmarks.report import Samples, rounded, table
+from benchmarks.report import Samples, publish, ranked, rounded
 from benchmarks.rows import ROWS, Subject, progress
-from benchmarks.servers import BUILD, PEERS, TURNWIRE, BenchmarkError, Contender, install, running
+from benchmarks.servers import BenchmarkError, empty_folder, install, running
+
+# A peer that is this near to the best on a row might be the best, so it is repeated too.
+CLOSE = 1.25
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
-    peers = [peer.name for peer in PEERS]
+    others = [each.name for each in (TURNWIRE_SSE, *PEERS)]
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=ROWS, help="default: all")
-    add("--peers", nargs="*", choices=peers, default=peers, help="default: all; may be none")
+    add("--beside", nargs="*", choices=others, default=others, help="default: all; may be none")
+    add("--store", metavar="postgresql://...", help="also run turnwire on this scratch database")
     add("--quick", action="store_true", help="one short repeat, for a rough figure")
-    add("--repeats", type=positive, help="each on fresh servers; default: 3")
+    add("--repeats", type=positive, help="for turnwire and each row's best peers; default: 3")
     add("--streams-per-connection", type=positive, default=100, help="for gRPC; default: 100")
-    add("--json", type=Path, metavar="FILE", help="also write every sample to this file")
+    add("--json", type=Path, default=BUILD / "run.json", metavar="FILE", help="for the samples")
     return parser.parse_args()
 
 
@@ -41,55 +42,72 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def measure(subjects: dict[Contender, Subject], rows: list[str], repeats: int) -> Samples:
+def measure(subjects: list[Subject], rows: list[str], repeats: int, samples: Samples) -> None:
     """Contenders take turns on each row, so that a machine's slow spell falls on all of them."""
-    samples: Samples = defaultdict(lambda: defaultdict(list))
+    plan = dict.fromkeys(rows, subjects)
     for repeat in range(repeats):
-        with ExitStack() as servers:
-            for contender, subject in subjects.items():
-                server = running(contender, subject.generator.provider_url)
-                subject.server = servers.enter_context(server)
-                subject.warm_up()
-            for row in rows:
-                for contender in reversed(subjects) if repeat % 2 else subjects:
-                    progress(f"{repeat + 1}/{repeats} {row}, {contender.name}: ")
-                    figures = ROWS[row](subjects[contender])
-                    progress(", ".join(map(rounded, figures.values())) + "\n")
+        with ExitStack() as stack:
+            for subject in subjects:
+                if any(subject in entrants for entrants in plan.values()):
+                    folder = stack.enter_context(empty_folder())
+                    server = running(subject.contender, subject.generator.provider_url, folder)
+                    subject.server = stack.enter_context(server)
+                    subject.warm_up()
+            for row, entrants in plan.items():
+                chief_figure = None
+                for subject in reversed(entrants) if repeat % 2 else entrants:
+                    name = subject.contender.name
+                    progress(f"{repeat + 1}/{repeats} {row}, {name}: ")
+                    figures = ROWS[row](subject)
+                    progress((", ".join(map(rounded, figures.values())) or "left out") + "\n")
                     for figure, value in figures.items():
-                        samples[figure][contender.name].append(value)
-    return samples
+                        samples[figure][name].append(value)
+                        chief_figure = chief_figure or figure
+                assert chief_figure is not None
+                again = _worth_repeating(ranked(chief_figure, samples[chief_figure]))
+                plan[row] = [each for each in subjects if each.contender.name in again]
+
+
+def _worth_repeating(ranking: list[tuple[str, float]]) -> set[str]:
+    peers = [pair for pair in ranking if is_peer(pair[0])]
+    close = {name for name, value in peers if peers[0][1] / CLOSE <= value <= peers[0][1] * CLOSE}
+    return {TURNWIRE.name, *close}
 
 
 def main() -> None:
     options = parse_options()
-    if sys.platform != "linux" or not shutil.which("go"):
-        raise BenchmarkError("it needs Linux and Go")
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-
-    BUILD.mkdir(exist_ok=True)
-    peers = [peer for peer in PEERS if peer.name in options.peers]
-    for peer in peers:
-        install(peer)
-
-    window, precision, repeats = (1, 0.25, 1) if options.quick else (3, 0.05, 3)
+    contenders = [
+        TURNWIRE,
+        *(each for each in (TURNWIRE_SSE, *PEERS) if each.name in options.beside),
+    ]
+    if options.store:
+        contenders.insert(1, on_store(TURNWIRE, options.store))
+    window, precision, repeats = (1, 0.25, 1) if options.quick else (2.5, 0.06, 3)
+    samples: Samples = defaultdict(lambda: defaultdict(list))
     with generating(options.streams_per_connection) as generator:
-        subjects = {each: Subject(generator, window, precision) for each in (TURNWIRE, *peers)}
+        for contender in contenders:
+            if contender.is_peer:
+                install(contender)
+        subjects = [Subject(each, generator, window, precision) for each in contenders]
         rows = [row for row in ROWS if row in options.rows]
-        samples = measure(subjects, rows, options.repeats or repeats)
-
-    cores = len(os.sched_getaffinity(0))
-    print(f"\n{cores} cores, {platform.machine()}, Python {platform.python_version()}\n")
-    print(table(samples))
-    for contender, subject in subjects.items():
+        try:
+            measure(subjects, rows, options.repeats or repeats, samples)
+        finally:
+            if samples:  # also those of a run that fails or is interrupted
+                publish(samples, options.json)
+    if options.store:
+        print("\nCaution, turnwire-postgres: the database's own CPU and memory are not counted.")
+    for subject in subjects:
         for note in dict.fromkeys(subject.notes):
-            print(f"\nCaution, {contender.name}: {note}.")
-    if options.json:
-        options.json.write_text(json.dumps(samples, indent=2, ensure_ascii=False) + "\n")
+            print(f"\nCaution, {subject.contender.name}: {note}.")
+
+
+def run_or_explain(benchmark: Callable[[], None]) -> None:
+    try:
+        benchmark()
+    except (BenchmarkError, subprocess.CalledProcessError) as error:
+        sys.exit(f"The benchmark stopped: {error}")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchmarkError, subprocess.CalledProcessError) as error:
-        sys.exit(f"The benchmark stopped: {error}")
+    run_or_explain(main)

@@ -1,7 +1,8 @@
-"""The servers that are compared, and how each is installed and started."""
+"""Installs and starts a contender."""
 
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,45 +13,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-HERE = Path(__file__).parent
-# In the checkout, because the system's temporary folder may be in memory, where fsync is free.
-BUILD = HERE / ".build"
+from benchmarks.contenders import BUILD, HERE, Contender
 
 START_TIMEOUT = 60
+NODE = "24"
 
 
 class BenchmarkError(Exception):
     """The run cannot give a true figure."""
-
-
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    protocol: str
-    """A key of `protocols` in load/clients.go."""
-    command: str
-    """Split at spaces. {python} and {folder} are the contender's own, and {port} is a free one."""
-
-    @property
-    def folder(self) -> Path:
-        return HERE / "peers" / self.name
-
-
-TURNWIRE = Contender(
-    "turnwire",
-    "turnwire",
-    "{python} -m turnwire serve --model openai-chat:mock --listen 127.0.0.1:{port}",
-)
-
-PEERS = [
-    Contender(
-        "relay",
-        "sse",
-        "{python} -m uvicorn app:app --app-dir {folder} --host 127.0.0.1 --port {port}"
-        " --loop uvloop --http httptools --no-access-log --no-proxy-headers"
-        " --backlog 4096 --timeout-keep-alive 60",
-    ),
-]
 
 
 @dataclass(frozen=True)
@@ -61,35 +31,60 @@ class Server:
 
 
 def install(peer: Contender) -> None:
-    """Gives a peer an environment of its own, renewed when its requirements change."""
-    requirements = peer.folder / "requirements.txt"
-    environment = BUILD / peer.name
-    installed = environment / requirements.name
-    if installed.exists() and installed.read_bytes() == requirements.read_bytes():
-        return
-    subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
-    subprocess.run([environment / "bin/pip", "install", "--quiet", "-r", requirements], check=True)
-    installed.write_bytes(requirements.read_bytes())
+    """Gives a peer an environment of its own, renewed when its pins change."""
+    is_node = (peer.source / "package.json").exists()
+    pins = peer.source / ("package-lock.json" if is_node else "requirements.txt")
+    home, stamp = peer.environment, peer.environment / "installed"
+    if not (stamp.exists() and stamp.read_bytes() == pins.read_bytes()):
+        print(f"Installing {peer.name}", file=sys.stderr)
+        if is_node:
+            _install_node(peer)
+        else:
+            subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+            pip = [str(home / "bin/pip"), "install", "--quiet", "--disable-pip-version-check"]
+            subprocess.run([*pip, "-r", pins], check=True)
+        stamp.write_bytes(pins.read_bytes())
+    if is_node:
+        shutil.copy(peer.source / "app.js", home)  # Node looks for packages beside the script
+
+
+def _install_node(peer: Contender) -> None:
+    if not shutil.which("micromamba"):
+        raise BenchmarkError(f"{peer.name} needs micromamba, to install Node {NODE}")
+    home = peer.environment
+    shutil.rmtree(home, ignore_errors=True)
+    create = "micromamba create --yes --quiet --override-channels --channel conda-forge --prefix"
+    subprocess.run([*create.split(), home, f"nodejs={NODE}"], check=True)
+    shutil.copytree(peer.source, home, dirs_exist_ok=True)
+    path = {"PATH": f"{home / 'bin'}:{os.environ['PATH']}"}
+    subprocess.run(
+        [home / "bin/npm", "ci", "--silent"], cwd=home, env=os.environ | path, check=True
+    )
 
 
 @contextmanager
-def running(contender: Contender, provider_url: str) -> Iterator[Server]:
-    """Starts a server in an empty folder, with none of the caller's settings or keys."""
-    python = sys.executable if contender is TURNWIRE else BUILD / contender.name / "bin/python"
+def empty_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def running(
+    contender: Contender, provider_url: str, folder: Path, *, graceful: bool = False
+) -> Iterator[Server]:
+    """Starts a server in the folder, with none of the caller's settings or keys."""
     port = _free_port()
-    command = [
-        word.format(python=python, folder=contender.folder, port=port)
-        for word in contender.command.split()
-    ]
+    places = {"python": sys.executable, "env": contender.environment, "source": contender.source}
+    command = [word.format(port=port, here=HERE, **places) for word in contender.command.split()]
     environment = {
         "PATH": os.environ["PATH"],
         "OPENAI_BASE_URL": provider_url,
         # Of a real key's form, so that turnwire has one to watch for in every token.
         "OPENAI_API_KEY": "sk-" + secrets.token_hex(24),
+        **dict(contender.variables),
     }
     log = BUILD / f"{contender.name}.log"
     with (
-        tempfile.TemporaryDirectory(dir=BUILD) as folder,
         log.open("w") as output,
         subprocess.Popen(
             command, cwd=folder, env=environment, stdout=output, stderr=output
@@ -100,8 +95,11 @@ def running(contender: Contender, provider_url: str) -> Iterator[Server]:
             while not _accepts(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise BenchmarkError(f"{contender.name} did not start:\n{log.read_text()}")
-                time.sleep(0.02)
+                time.sleep(0.005)
             yield Server(contender.protocol, port, process.pid)
+            if graceful:
+                process.terminate()
+                process.wait(START_TIMEOUT)
         finally:
             process.kill()
 

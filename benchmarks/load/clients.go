@@ -6,92 +6,61 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-
-	"turnwire.invalid/turnwire/turnwirev1"
 )
 
-// A client runs one turn in a new session, and hands over its text as it arrives.
+// A client runs one turn, in a new session unless its job names one, and hands over its text
+// as it arrives.
 type client interface {
 	chat(ctx context.Context, message string, onText func(string) error) error
-	close()
+	// close returns an error for what could only be checked after the last turn.
+	close() error
 }
 
 // protocols has a constructor for each way of speaking to a server.
-var protocols = map[string]func(address string) (client, error){
-	"turnwire": dialTurnwire,
-	"sse": func(address string) (client, error) {
-		return newSSE("http://"+address+"/chat", `{"message":%q}`, relayText), nil
-	},
-	"chat-completions": func(address string) (client, error) {
-		body := `{"stream":true,"messages":[{"role":"user","content":%q}]}`
-		return newSSE("http://"+address+"/v1/chat/completions", body, completionText), nil
-	},
+var protocols = map[string]func(Job) (client, error){
+	"turnwire":     dialTurnwire,
+	"a2a":          dialA2A,
+	"turnwire-sse": sse("/chat/stream", `{"message":%q,"requestId":%q}`, turnwireText),
+	"sse":          sse("/chat", `{"message":%q,"id":%q}`, deltaText),
+	"ag-ui": sse("/chat", `{"threadId":%[2]q,"runId":%[2]q,"state":{},"tools":[],"context":[],`+
+		`"forwardedProps":{},"messages":[{"id":%[2]q,"role":"user","content":%[1]q}]}`, agUIText),
+	"chat-completions": sse("/v1/chat/completions",
+		`{"stream":true,"messages":[{"role":"user","content":%q}],"user":%q}`, completionText),
 }
 
-type turnwireClient struct {
-	connection *grpc.ClientConn
-	service    turnwirev1.ChatServiceClient
-}
-
-func dialTurnwire(address string) (client, error) {
-	connection, err := grpc.NewClient(address,
+func dialGRPC(job Job) (*grpc.ClientConn, error) {
+	return grpc.NewClient(job.address(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	return turnwireClient{connection, turnwirev1.NewChatServiceClient(connection)}, err
-}
-
-func (c turnwireClient) close() { c.connection.Close() }
-
-func (c turnwireClient) chat(ctx context.Context, message string, onText func(string) error) error {
-	// The client libraries always send a request id, and the server pays to store it.
-	request := &turnwirev1.ChatRequest{Message: message, RequestId: rand.Text()}
-	stream, err := c.service.Chat(ctx, request)
-	if err != nil {
-		return err
-	}
-	var outcome *turnwirev1.Outcome
-	for {
-		frame, err := stream.Recv()
-		if err == io.EOF && outcome.GetReason() == turnwirev1.TurnEndReason_TURN_END_REASON_COMPLETED {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("%w (outcome: %v)", err, outcome)
-		}
-		for _, event := range frame.Events {
-			switch event.Kind {
-			case turnwirev1.StreamKind_STREAM_KIND_TEXT_DELTA:
-				if err := onText(event.Delta); err != nil {
-					return err
-				}
-			case turnwirev1.StreamKind_STREAM_KIND_TURN_END:
-				outcome = event.GetOutcome()
-			}
-		}
-	}
 }
 
 type sseClient struct {
 	http   *http.Client
 	url    string
-	body   string // a format that takes the message
+	body   string // a format that takes the message and a random id
 	textOf func(event []byte) (string, error)
 }
 
-func newSSE(url, body string, textOf func([]byte) (string, error)) client {
-	transport := &http.Transport{MaxIdleConnsPerHost: 10_000, DisableCompression: true}
-	return sseClient{&http.Client{Transport: transport}, url, body, textOf}
+func sse(path, body string, textOf func([]byte) (string, error)) func(Job) (client, error) {
+	return func(job Job) (client, error) {
+		transport := &http.Transport{MaxIdleConnsPerHost: 10_000, DisableCompression: true}
+		return sseClient{&http.Client{Transport: transport}, "http://" + job.address() + path, body, textOf}, nil
+	}
 }
 
-func (c sseClient) close() { c.http.CloseIdleConnections() }
+func (c sseClient) close() error {
+	c.http.CloseIdleConnections()
+	return nil
+}
 
 func (c sseClient) chat(ctx context.Context, message string, onText func(string) error) error {
-	body := strings.NewReader(fmt.Sprintf(c.body, message))
+	body := strings.NewReader(fmt.Sprintf(c.body, message, rand.Text()))
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, body)
 	if err != nil {
 		return err
@@ -122,10 +91,30 @@ func (c sseClient) chat(ctx context.Context, message string, onText func(string)
 	return lines.Err()
 }
 
-func relayText(event []byte) (string, error) {
+func deltaText(event []byte) (string, error) {
 	var parsed struct{ Delta string }
 	err := json.Unmarshal(event, &parsed)
 	return parsed.Delta, err
+}
+
+func turnwireText(event []byte) (string, error) {
+	var parsed struct{ Kind, Delta string }
+	if err := json.Unmarshal(event, &parsed); err != nil || parsed.Kind != "STREAM_KIND_TEXT_DELTA" {
+		return "", err
+	}
+	return parsed.Delta, nil
+}
+
+func agUIText(event []byte) (string, error) {
+	var parsed struct{ Type, Delta, Message string }
+	err := json.Unmarshal(event, &parsed)
+	switch parsed.Type {
+	case "TEXT_MESSAGE_CONTENT":
+		return parsed.Delta, err
+	case "RUN_ERROR":
+		return "", errors.New(parsed.Message)
+	}
+	return "", err
 }
 
 func completionText(event []byte) (string, error) {

@@ -32,11 +32,20 @@ type Job struct {
 	StreamsPerConnection int `json:"streams_per_connection"` // where the protocol can share one
 	Tokens               int `json:"tokens"`                 // in a turn
 	Rate                 int `json:"rate"`                   // tokens a second in a stream; 0 is unpaced
+	Turns                int `json:"turns"`                  // if set, the window closes when each stream has run this many
+	Rounds               int `json:"rounds"`                 // of tool calls in a turn
+	Calls                int `json:"calls"`                  // in a round
+
+	// For turnwire over gRPC, with one stream.
+	Session  string `json:"session"`  // of every turn
+	Watchers int    `json:"watchers"` // that follow the session, which must exist
 
 	Pause  seconds `json:"pause"` // between a stream's turns
 	Ramp   seconds `json:"ramp"`  // before the window; the streams start over its first three quarters
 	Window seconds `json:"window"`
 }
+
+func (job Job) address() string { return fmt.Sprintf("127.0.0.1:%d", job.Port) }
 
 func (job Job) interval() time.Duration {
 	if job.Rate == 0 {
@@ -49,10 +58,11 @@ type seconds float64
 
 func (s seconds) duration() time.Duration { return time.Duration(float64(s) * float64(time.Second)) }
 
-// A Result covers the window, but for Failures. Times are in seconds.
+// A Result covers the window, but for AllTokens and Failures. Times are in seconds.
 type Result struct {
-	Tokens int `json:"tokens"` // that arrived
-	Turns  int `json:"turns"`  // that ended
+	Tokens    int `json:"tokens"` // that arrived
+	Turns     int `json:"turns"`  // that ended
+	AllTokens int `json:"all_tokens"`
 
 	ServerCPU float64 `json:"server_cpu"`
 	OwnCPU    float64 `json:"own_cpu"`
@@ -97,16 +107,16 @@ func (job Job) run(provider *upstream) (Result, error) {
 	defer time.AfterFunc(t.closes-start+patience, cancel).Stop()
 
 	var streams sync.WaitGroup
-	var shared client
+	var clients []client
 	for index := range job.Streams {
 		if index%job.StreamsPerConnection == 0 {
-			var err error
-			if shared, err = dial(fmt.Sprintf("127.0.0.1:%d", job.Port)); err != nil {
+			c, err := dial(job)
+			if err != nil {
 				return Result{}, err
 			}
-			defer shared.close()
+			clients = append(clients, c)
 		}
-		c := shared
+		c := clients[len(clients)-1]
 		streams.Go(func() {
 			// Evenly spaced starts alone would line the tokens up in bursts.
 			spaced := job.Ramp.duration() * 3 / 4 * time.Duration(index) / time.Duration(job.Streams)
@@ -117,9 +127,18 @@ func (job Job) run(provider *upstream) (Result, error) {
 
 	time.Sleep(t.opens - now())
 	before, errBefore := usageOf(job.PID)
-	time.Sleep(t.closes - now())
+	if job.Turns > 0 {
+		streams.Wait()
+	} else {
+		time.Sleep(t.closes - now())
+	}
 	after, errAfter := usageOf(job.PID)
 	streams.Wait()
+	for _, c := range clients {
+		if err := c.close(); err != nil {
+			t.fail(err)
+		}
+	}
 
 	result := t.result
 	result.ServerCPU = (after.serverCPU - before.serverCPU).Seconds()
@@ -138,16 +157,19 @@ func (t *trial) stream(ctx context.Context, c client, index int) {
 	ends := t.closes + windDown/5 + time.Duration(phase*float64(windDown))
 	// First turns differ in length, so that turns begin and end at an even rate from then on.
 	tokens := 1 + int(phase*float64(t.Tokens))
-	for ; now() < t.closes; tokens = t.Tokens {
+	for turn := 0; now() < t.closes && (t.Turns == 0 || turn < t.Turns); turn++ {
 		interval := t.interval()
 		if interval > 0 {
 			tokens = min(tokens, 1+int((ends-now())/interval))
 		}
-		if err := t.turn(ctx, c, t.provider.expect(tokens, interval)); err != nil {
+		r := t.provider.expect(tokens, interval)
+		r.rounds, r.calls = t.Rounds, t.Calls
+		if err := t.turn(ctx, c, r); err != nil {
 			t.fail(err)
 			return
 		}
 		time.Sleep(t.Pause.duration())
+		tokens = t.Tokens
 	}
 }
 
@@ -155,6 +177,7 @@ func (t *trial) turn(ctx context.Context, c client, r *reply) error {
 	start := now()
 	var arrived time.Duration
 	check := checker{reply: r, onToken: func(token int) {
+		t.result.AllTokens++
 		if t.measures(arrived) {
 			t.result.Tokens++
 		}

@@ -11,6 +11,8 @@ import (
 )
 
 func TestCheckerAcceptsOnlyTheReply(t *testing.T) {
+	first := new(upstream).expect(3, 0).word(0)
+	tokens := tokens[first-1:]
 	whole := strings.Join(tokens[1:4], "")
 	for name, test := range map[string]struct {
 		pieces []string
@@ -60,5 +62,19 @@ func TestJobCountsRefusalsAndRejectsWrongText(t *testing.T) {
 	silent := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 	if _, err := runAgainst(t, &upstream{}, silent); !errors.Is(err, errWrongText) {
 		t.Errorf("no text: got %v", err)
+	}
+}
+
+func TestProviderWantsEveryToolResult(t *testing.T) {
+	provider := &upstream{}
+	r := provider.expect(1, 0)
+	r.rounds, r.calls = 2, 2
+	for round, want := range []int{http.StatusOK, http.StatusOK, http.StatusBadRequest} {
+		body := r.message() + strings.Repeat(" "+toolResult, min(2*round, 3))
+		response := httptest.NewRecorder()
+		provider.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)))
+		if response.Code != want || want == http.StatusOK && strings.Count(response.Body.String(), "find_order") != 2 {
+			t.Errorf("round %d: got %d, %s", round, response.Code, response.Body)
+		}
 	}
 }

@@ -1,35 +1,16 @@
 """The leanest usual way to stream a model's text: FastAPI and the openai SDK. Stores nothing."""
 
-import gc
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
-import httpx2
+from common import completions, lifespan
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
-from openai import AsyncOpenAI, DefaultAioHttpClient
 from pydantic import BaseModel
-
-# The SDK's default pool would make every stream past the 1,000th wait.
-client = AsyncOpenAI(
-    http_client=DefaultAioHttpClient(
-        limits=httpx2.Limits(max_connections=10_000, keepalive_expiry=60)
-    )
-)
-completions = client.chat.completions  # loads the SDK's lazy modules before the freeze
 
 
 class Ask(BaseModel):
     message: str
-
-
-@asynccontextmanager
-async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-    gc.collect()
-    gc.freeze()
-    async with client:
-        yield
 
 
 app = FastAPI(lifespan=lifespan, telemetry={"tracing": False, "metrics": False, "logs": False})
