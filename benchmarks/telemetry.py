@@ -34,7 +34,7 @@ async def cost(server: ServerProcess, caller: Caller, load: tuple[int, int, int,
     before = cpu_seconds(server)
     await asyncio.gather(*(stream() for _ in range(streams)))
     await asyncio.sleep(EXPORT_SECONDS)
-    return (cpu_seconds(server) - before) / (streams * turns * tokens) * 1e6
+    return float(cpu_seconds(server) - before) / (streams * turns * tokens) * 1e6
 
 
 async def main(repeats: int) -> None:

@@ -37,6 +37,11 @@ class Limits:
         "Seconds of lasting event-loop lag at which new turns are refused. 0 refuses none.",
         may_be_zero=True,
     )
+    max_start_wait: float = _limit(
+        1.0,
+        "Seconds of lasting wait to be served at which new turns are refused. 0 refuses none.",
+        may_be_zero=True,
+    )
     max_queued_requests: int = _limit(32, "The most requests that wait for one busy session.")
     tool_timeout: float = _limit(120.0, "Seconds for a tool that sets no timeout of its own.")
     model_timeout: float = _limit(300.0, "Seconds that a model may stay silent.")

@@ -13,17 +13,25 @@ from tests.support.process import ServerProcess
 from tests.support.providers import KEY
 
 APP = """
-import asyncio
+import asyncio, time
 from turnwire import Agent
 
 async def count_tasks(turn):
     await turn.say(str(len(asyncio.all_tasks())))
 
+async def heavy(turn):
+    "Takes a twentieth of a second of the event loop, in small steps."
+    for _ in range(50):
+        time.sleep(0.001)
+        await turn.say("word ")
+        await asyncio.sleep(0.02)
+
 def look_up():
     "Look something up."
     return "found"
 
-agent = {"chat": Agent(model="openai-chat:mock", tools=[look_up]), "count_tasks": count_tasks}
+chat = Agent(model="openai-chat:mock", tools=[look_up])
+agent = {"chat": chat, "count_tasks": count_tasks, "heavy": heavy}
 """
 
 

@@ -102,6 +102,41 @@ async def test_three_times_the_turn_limit_loses_no_admitted_turn(tmp_path):
     assert '"ERROR"' not in server.log
 
 
+async def test_three_times_what_the_loop_can_do_is_refused_and_not_left_waiting(tmp_path):
+    waits, lengths, refusals = [], [], []
+
+    async def offer():
+        began, turn = time.monotonic(), caller.start(agent="heavy")
+        try:
+            await turn.until(kinds.TURN_START)
+        except grpc.aio.AioRpcError as error:
+            assert_overloaded(Refused(error))
+            refusals.append(time.monotonic() - began)
+        else:
+            waits.append(time.monotonic() - began)
+            started = time.monotonic()
+            assert (await turn.finish()).text == WORD * 50
+            lengths.append(time.monotonic() - started)
+
+    def assert_overloaded(refusal):
+        assert (refusal.reason, retry_delay(refusal)) == ("OVERLOADED", 1)
+
+    async with (
+        loaded(tmp_path) as server,
+        connect(server.address) as caller,
+        asyncio.TaskGroup() as offers,
+    ):
+        start = time.monotonic()
+        for number in range(int(SECONDS * 60)):
+            await asyncio.sleep(start + number / 60 - time.monotonic())
+            offers.create_task(offer())
+
+    show("waits to start", waits)
+    show("turns of 1 s", lengths)
+    show("refusals", refusals)
+    assert len(refusals) > len(waits) / 2
+
+
 async def test_constant_cancels_and_disconnects_leak_nothing(tmp_path):
     chance, done = random.Random(0), Counter()
 

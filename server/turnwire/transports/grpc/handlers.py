@@ -18,7 +18,7 @@ from turnwire.turns.refusals import invalid
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
-def guarded_handlers(gate: Gate) -> list[grpc.GenericRpcHandler]:
+def add_guarded_handlers(server: grpc.aio.Server, gate: Gate) -> None:
     """The handlers take and give bytes, so that stored frames are sent as they are."""
     chat = {
         name: (_streaming if method.streams else _unary)(gate, method)
@@ -26,11 +26,16 @@ def guarded_handlers(gate: Gate) -> list[grpc.GenericRpcHandler]:
     }
     # grpcio ships only v1alpha. The messages of v1 are the same on the wire.
     describe = {"ServerReflectionInfo": _reflection(gate)}
-    return [
-        grpc.method_handlers_generic_handler(SERVICE_NAME, chat),
-        grpc.method_handlers_generic_handler(reflection.SERVICE_NAME, describe),
-        grpc.method_handlers_generic_handler("grpc.reflection.v1.ServerReflection", describe),
-    ]
+    unregistered = {
+        SERVICE_NAME: {"Chat": chat.pop("Chat")},
+        reflection.SERVICE_NAME: describe,
+        "grpc.reflection.v1.ServerReflection": describe,
+    }
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(*item) for item in unregistered.items()]
+    )
+    # Each registered method has a queue of its own, so a flood of new turns delays no cancel.
+    server.add_registered_method_handlers(SERVICE_NAME, chat)
 
 
 def _unary(gate: Gate, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":

@@ -11,7 +11,8 @@ from turnwire.auth.tls import read_pem
 from turnwire.errors import SetupError
 from turnwire.limits import Limits
 from turnwire.transports.gate import Gate
-from turnwire.transports.grpc.handlers import guarded_handlers
+from turnwire.transports.grpc.backlog import private_channel, time_backlog
+from turnwire.transports.grpc.handlers import add_guarded_handlers
 from turnwire.transports.methods import SERVICE_NAME
 
 # How long calls get to send their last frames.
@@ -24,7 +25,7 @@ class Listener:
         self._server = grpc.aio.server(options=_options(gate.limits))
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        self._server.add_generic_rpc_handlers(guarded_handlers(gate))
+        add_guarded_handlers(self._server, gate)
         try:
             if tls:
                 port = self._server.add_secure_port(listen, _credentials(tls))
@@ -35,10 +36,14 @@ class Listener:
         self.address = with_port(listen, port)
 
     async def start(self) -> None:
-        await self._server.start()
+        async with private_channel(self._server) as channel:
+            await self._server.start()
         self._reporter = asyncio.create_task(self._report_health())
+        self._prober = asyncio.create_task(time_backlog(channel, self._gate.overload))
 
     async def stop(self) -> None:
+        self._prober.cancel()
+        await asyncio.wait([self._prober])
         await self._server.stop(_STOP_SECONDS)
         self._reporter.cancel()
 
