@@ -93,7 +93,7 @@ class Server:
             await self._start_tracing(cleanup)
             cleanup.push_async_callback(self._roster.resources.aclose)
             await self._roster.resources.start()
-            store = await open_store(self._store_path)
+            store = await open_store(self._store_path, self._limits)
             cleanup.push_async_callback(store.aclose)
             self._service = Service(store, self._roster, self._limits)
             gate = Gate(self._service, self._authenticator)

@@ -1,6 +1,8 @@
 """Approvals and client-run tools."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -67,7 +69,8 @@ async def test_approvals_survive_a_restart_and_answers_in_any_order_reach_their_
         "paid 30",
         "Not run: the user declined. Too much.",
     ]
-    assert b"u-4711" not in store.read_bytes()
+    with closing(sqlite3.connect(store)) as db:
+        assert db.execute("SELECT * FROM states").fetchall() == []
 
 
 async def test_an_approval_is_spent_once_and_the_count_of_rounds_goes_on(pay, paid):

@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 
 from tests.support.turns import served
 from turnwire import Agent, Limits, ToolContext, v1
@@ -78,7 +80,7 @@ async def test_the_model_remembers_history_and_earlier_turns_across_a_restart(tm
     assert (answer, question) == (AssistantMessage("Shipped."), UserMessage("What did I ask?"))
 
 
-async def test_context_reaches_instructions_and_tools_and_is_not_stored(tmp_path):
+async def test_context_reaches_instructions_and_tools_and_is_not_kept(tmp_path):
     seen = []
 
     async def instructions(turn):
@@ -92,7 +94,8 @@ async def test_context_reaches_instructions_and_tools_and_is_not_stored(tmp_path
     async with served(agent, store=tmp_path / "store.db") as caller:
         context = {"user": "user-31337"}
         events = await caller.chat(session_id="s", context=context, secrets=["user-31337"])
-        assert not any(b"user-31337" in file.read_bytes() for file in tmp_path.glob("*-wal"))
+    with closing(sqlite3.connect(tmp_path / "store.db")) as db:
+        assert db.execute("SELECT * FROM states").fetchall() == []
 
     assert {request.instructions for request in model.requests} == {"Serve user-31337 in s."}
     assert seen == [(context, "s", events[0].turn_id, events.tool_ends[0].id)]

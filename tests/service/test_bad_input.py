@@ -6,6 +6,8 @@ from turnwire import Agent, v1
 from turnwire.testing import ScriptedModel
 from turnwire.transports.status import CODES
 
+pytestmark = pytest.mark.usefixtures("store")
+
 MIB = 1024 * 1024
 PNG = {"media_type": "image/png", "data": b"x"}
 

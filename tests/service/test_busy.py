@@ -10,6 +10,8 @@ from turnwire.events import kinds
 from turnwire.models.messages import UserMessage
 from turnwire.testing import Call, ScriptedModel, Wait
 
+pytestmark = pytest.mark.usefixtures("store")
+
 QUEUE, INTERRUPT, STEER = v1.ON_BUSY_QUEUE, v1.ON_BUSY_INTERRUPT, v1.ON_BUSY_STEER
 
 
@@ -104,8 +106,8 @@ async def test_an_interrupt_cancels_the_running_turn_and_goes_before_the_queue()
         assert said((await caller.turns("s")).turns) == ["work", "now", "later"]
 
 
-async def test_a_steer_joins_the_turn_before_the_next_model_call(tmp_path):
-    desk, store = Desk(), tmp_path / "store.db"
+async def test_a_steer_joins_the_turn_before_the_next_model_call(store):
+    desk = Desk()
     async with served(desk.agent, store=store) as caller:
         running = await admitted(caller, "work")
         await running.until(kinds.TOOL_EXECUTION_START)
@@ -177,7 +179,7 @@ async def test_a_delete_takes_the_queue_with_it():
 
 async def test_an_acknowledged_request_survives_a_kill(process):
     async with connect(process.address) as caller:
-        await admitted(caller, "stall")
+        await admitted(caller, "function")
         await admitted(caller, "queued", QUEUE, request_id="r")
         process.kill()
     process.start()

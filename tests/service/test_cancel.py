@@ -9,6 +9,8 @@ from turnwire.events import kinds
 from turnwire.models.messages import AssistantMessage, UserMessage
 from turnwire.testing import Call, Say, ScriptedModel, Usage, Wait, check_guarantees
 
+pytestmark = pytest.mark.usefixtures("store")
+
 
 async def test_a_cancelled_turn_keeps_what_was_streamed_and_the_usage_known_so_far():
     def ping(): ...

@@ -1,18 +1,28 @@
 import asyncio
 import random
+import sqlite3
+import subprocess
+from contextlib import closing
 
-import zstandard
+import pytest
 
-from tests.support.turns import connect, refused, served
-from turnwire import Agent
+from tests.support.turns import connect, eventually, refused, served
+from turnwire import Agent, Limits
 from turnwire.events import kinds
 from turnwire.models.messages import UserMessage
-from turnwire.store import batch
 from turnwire.testing import Call, Say, ScriptedModel, Wait
+
+pytestmark = pytest.mark.usefixtures("store")
 
 
 def on_disk(folder):
-    return b"".join(file.read_bytes() for file in folder.glob("*.db*") if "-shm" not in file.name)
+    # In another process: closing a file drops all of this one's locks on it.
+    return subprocess.run(["cat", *folder.glob("*.db*")], capture_output=True, check=True).stdout
+
+
+def stored_secrets(store):
+    with closing(sqlite3.connect(store)) as db:
+        return {secret for (secret,) in db.execute("SELECT secret FROM secrets")}
 
 
 async def test_a_delete_cancels_the_turn_ends_the_readers_and_outlasts_a_retry():
@@ -59,10 +69,8 @@ async def test_a_chat_that_meets_a_delete_starts_a_new_session():
         await deleting
 
 
-async def test_no_byte_of_a_deleted_session_stays_on_disk(tmp_path, monkeypatch):
-    # Stored without compression, so that a search of the files finds any part that is left.
-    plain = zstandard.ZstdCompressor(level=-(2**17))
-    monkeypatch.setattr(batch, "_compress", plain.compress)
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+async def test_neither_a_deleted_sessions_text_nor_its_secret_stays_on_disk(store, tmp_path):
     rng = random.Random(3)
 
     def login(name: str):
@@ -78,7 +86,7 @@ async def test_no_byte_of_a_deleted_session_stays_on_disk(tmp_path, monkeypatch)
 
     names = [f"gone{n:02}x" for n in range(60)]
     agent = Agent(ScriptedModel(respond=respond), tools=[login])
-    async with served(agent, store=tmp_path / "store.db") as caller:
+    async with served(agent) as caller:
 
         def start(name, how=""):
             return caller.start(f"{name} {how}", session_id=name, labels={name: name})
@@ -89,10 +97,15 @@ async def test_no_byte_of_a_deleted_session_stays_on_disk(tmp_path, monkeypatch)
             await asyncio.gather(*(start(name).finish() for name in rng.sample(names, len(names))))
         for name in names[:10]:
             await start(name, "stall").until(kinds.TEXT_DELTA)
+        # The running turns are in the journal, which is the one place that is not sealed.
+        assert names[0].encode() in on_disk(tmp_path)
         for name in rng.sample(names, len(names)):
-            assert name.encode() in on_disk(tmp_path)
+            secrets = stored_secrets(store)
             await caller.delete(name)
-            assert name.encode() not in on_disk(tmp_path)
+            [secret] = secrets - stored_secrets(store)
+            left = on_disk(tmp_path)
+            assert name.encode() not in left
+            assert secret not in left
         await caller.cancel(session_id="bystander")
         await caller.finish(bystander)
 
@@ -107,5 +120,35 @@ async def test_a_delete_leaves_other_running_turns_durable(process):
         process.kill()
     process.start()
     async with connect(process.address) as caller:
+        await caller.cancel(session_id="other")
         await caller.replay("other", seen_before_crash=other.events)
         assert (await refused(caller.turns("s"))).code == "NOT_FOUND"
+
+
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+async def test_no_table_of_postgres_keeps_a_row_of_a_deleted_session(postgres):
+    def login():
+        return {"password": "hunter2-x9"}
+
+    model = ScriptedModel(Call("login"), ["So far", Wait()])
+    async with served(Agent(model, tools=[login]), store=postgres.url) as caller:
+        fields = {"session_id": "s", "labels": {"a": "b"}, "context": {"c": "d"}}
+        await caller.start(request_id="r", **fields).until(kinds.TEXT_DELTA)
+        await caller.start(on_busy="ON_BUSY_QUEUE", **fields).call.initial_metadata()
+        await caller.delete("s")
+    tables = await postgres.run("SELECT tablename FROM pg_tables WHERE schemaname = 'turnwire'")
+    filled = [name for (name,) in tables if await postgres.run(f"SELECT 1 FROM turnwire.{name}")]
+    assert set(filled) - {"holds"} == {"format", "erased_requests"}
+
+
+async def test_retention_erases_idle_sessions_and_spares_a_running_one():
+    model = ScriptedModel(Wait(), "ok")
+    async with served(Agent(model), limits=Limits(retention_days=0.3 / 86400)) as caller:
+        await caller.start(session_id="running").until(kinds.USER_MESSAGE)
+        await eventually(lambda: model.requests)
+        await caller.start(session_id="idle").finish()
+
+        async def only_the_running_one():
+            return [item.session_id for item in (await caller.sessions()).sessions] == ["running"]
+
+        await eventually(only_the_running_one)

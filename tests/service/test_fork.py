@@ -7,6 +7,8 @@ from turnwire import Agent, tool
 from turnwire.events import kinds
 from turnwire.testing import Call, ScriptedModel, Wait
 
+pytestmark = pytest.mark.usefixtures("store")
+
 
 def moved(events, session_id):
     events = [copy.deepcopy(event) for event in events]
@@ -16,12 +18,12 @@ def moved(events, session_id):
 
 
 @pytest.mark.parametrize("deleted", ["s", "copy"])
-async def test_a_fork_goes_its_own_way_and_outlives_the_other_session(deleted, tmp_path):
+async def test_a_fork_goes_its_own_way_and_outlives_the_other_session(deleted, store):
     def login():
         return {"password": "hunter2-x9"}
 
     model = ScriptedModel(Call("login"), "x" * 900_000, "second", "It is hunter2-x9.")
-    agent, store = Agent(model, tools=[login]), tmp_path / "store.db"
+    agent = Agent(model, tools=[login])
     async with served(agent, store=store) as caller:
         first = await caller.chat("one", session_id="s", request_id="r", labels={"a": "b"})
         second = await caller.chat("two", session_id="s")

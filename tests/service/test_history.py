@@ -5,6 +5,8 @@ from turnwire import Agent, ToolContext, v1
 from turnwire.events import kinds
 from turnwire.testing import Call, Say, ScriptedModel, Think, Wait
 
+pytestmark = pytest.mark.usefixtures("store")
+
 MIB = 1024 * 1024
 
 

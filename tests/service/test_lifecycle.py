@@ -98,9 +98,11 @@ async def test_reflection_describes_the_service(version):
 
 
 @pytest.mark.parametrize("process", [["--shutdown-grace", "2"]], indirect=True)
-async def test_sigterm_lets_turns_finish_for_a_while_and_interrupts_the_rest(process):
+async def test_sigterm_lets_turns_finish_for_a_while_and_interrupts_those_that_cannot_go_on(
+    process,
+):
     async with connect(process.address) as caller:
-        finishing, stuck = caller.start("until go"), caller.start("stall", session_id="s")
+        finishing, stuck = caller.start("until go"), caller.start("function", session_id="s")
         await finishing.until(kinds.TOOL_EXECUTION_START)
         await stuck.until(kinds.TEXT_DELTA)
         follower = caller.follow(session_id="s", follow=True)

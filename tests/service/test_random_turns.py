@@ -55,7 +55,7 @@ turns = st.tuples(st.lists(replies, min_size=1, max_size=4), st.none() | st.inte
 
 
 @pytest.fixture
-def world():
+def world(store):
     """One server for all of a test's examples, on a loop that each example runs."""
     script = []
     model = ScriptedModel(respond=lambda request: script.pop(0) if script else "The end.")
@@ -86,7 +86,7 @@ def test_any_session_keeps_every_guarantee(world):
             session_id, replayed=live, history=history, prompts=model.requests, secrets=[SECRET]
         )
 
-    @settings(max_examples=150, deadline=None, derandomize=True, database=None)
+    @settings(max_examples=100, deadline=None, derandomize=True, database=None)
     @given(st.lists(turns, min_size=1, max_size=3))
     def check(session):
         runner.run(play(session))

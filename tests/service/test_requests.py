@@ -12,15 +12,17 @@ from turnwire.models.base import UnsupportedError
 from turnwire.models.messages import Attachment
 from turnwire.testing import ScriptedModel, Wait
 
+pytestmark = pytest.mark.usefixtures("store")
+
 
 def echo(word):
     return Agent(ScriptedModel(respond=lambda request: word))
 
 
-async def test_one_request_id_makes_one_turn_however_often_it_is_sent(tmp_path):
+async def test_one_request_id_makes_one_turn_however_often_it_is_sent(store):
     release = asyncio.Event()
     model = ScriptedModel(["once", Wait(release)])
-    store, labels = tmp_path / "store.db", {str(n): "x" for n in range(20)}
+    labels = {str(n): "x" for n in range(20)}
     async with served(Agent(model), store=store) as caller:
         streams = [caller.start(request_id="r", labels=labels) for _ in range(10)]
         for stream in streams:

@@ -4,10 +4,14 @@ import asyncio
 import random
 import tracemalloc
 
+import pytest
+
 from tests.support.turns import Events, connect, eventually, refused, served
 from turnwire import Agent, Limits, ToolContext, v1
 from turnwire.events import kinds
 from turnwire.testing import Call, Say, ScriptedModel, Think, Wait, check_guarantees
+
+pytestmark = pytest.mark.usefixtures("store")
 
 MIB = 1024 * 1024
 
@@ -48,14 +52,14 @@ async def test_a_reader_that_keeps_reconnecting_sees_what_an_unbroken_one_does()
         await unbroken.finish(replayed=broken)
 
 
-async def test_a_new_server_gives_every_missed_event_from_any_cursor(tmp_path):
+async def test_a_new_server_gives_every_missed_event_from_any_cursor(store):
     rng = random.Random(1)
 
     def respond(request):
         size = rng.choice([1, 1, 200, 40_000, 700_000])
         return [Think("t" * size), Wait(0.002), Say("é" * size), Wait(0.002), Think("more")]
 
-    agent, store = Agent(ScriptedModel(respond=respond)), tmp_path / "store.db"
+    agent = Agent(ScriptedModel(respond=respond))
     async with served(agent, store=store) as caller:
         turns = [await caller.chat(session_id="s") for _ in range(12)]
     live = [event for turn in turns for event in turn]

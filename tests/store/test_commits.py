@@ -7,15 +7,15 @@ from contextlib import closing
 import pytest
 
 from turnwire.events import kinds
-from turnwire.events.queue import Block
-from turnwire.store import committer
+from turnwire.events.queue import Block, EventQueue
+from turnwire.store.opening import open_store
 from turnwire.store.rows import TurnRow
-from turnwire.store.store import Store
+from turnwire.store.sqlite import backend
 
 
 @pytest.fixture
 async def store(tmp_path):
-    store = Store(tmp_path / "store.db")
+    store = await open_store(tmp_path / "store.db")
     yield store
     await store.aclose()
 
@@ -25,9 +25,10 @@ def rows(tmp_path, table):
         return db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
-def begin_text(store, session_id):
-    log = store.new_log("owner", session_id)
-    queue = store.begin_turn(log, TurnRow(log.row.key, 1, "turn"), [], lambda log: None)
+async def begin_text(store, session_id):
+    log = await store.acquire("owner", session_id)
+    queue = EventQueue(session_id, "turn", 0)
+    store.attach(log, TurnRow(log.row.key, 1, "turn"), queue, lambda log: None)
     queue.put(kinds.TURN_START)
     queue.put(kinds.USER_MESSAGE)
     queue.put(kinds.TEXT_START, stream_id="stream")
@@ -35,11 +36,11 @@ def begin_text(store, session_id):
 
 
 async def test_every_commit_is_synced(store):
-    assert store._database.writer.execute("PRAGMA synchronous").fetchone() == (2,)
+    assert store.backend._database.writer.execute("PRAGMA synchronous").fetchone() == (2,)
 
 
 async def test_readers_see_nothing_until_it_is_committed(store, tmp_path):
-    log, queue, _ = begin_text(store, "s")
+    log, queue, _ = await begin_text(store, "s")
     woken = asyncio.get_running_loop().create_future()
     log.waiters.add(woken)
     assert log.last_seq == 0
@@ -48,7 +49,7 @@ async def test_readers_see_nothing_until_it_is_committed(store, tmp_path):
 
 
 async def test_many_turns_share_one_row_and_deltas_merge(store, tmp_path):
-    turns = [begin_text(store, f"s{n}") for n in range(100)]
+    turns = [await begin_text(store, f"s{n}") for n in range(100)]
     for _, queue, block in turns:
         for piece in "abc":
             queue.put_delta(block, piece)
@@ -58,18 +59,18 @@ async def test_many_turns_share_one_row_and_deltas_merge(store, tmp_path):
 
 
 async def test_a_quiet_turn_does_not_keep_the_journal_from_shrinking(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(committer, "_JOURNAL_BYTES", 50_000)
-    quiet, _, _ = begin_text(store, "quiet")
-    _, queue, block = begin_text(store, "busy")
+    monkeypatch.setattr(backend, "_JOURNAL_BYTES", 50_000)
+    quiet, _, _ = await begin_text(store, "quiet")
+    _, queue, block = await begin_text(store, "busy")
     for _ in range(100):
         queue.put_delta(block, "x" * 5000)
         await queue.committed()
     assert rows(tmp_path, "journal") < 10
-    assert (await store.queries.frame_after(quiet.row.key, 0, 3)).last_seq == 3
+    assert (await store.backend.frame_after(quiet.row.key, 0, 3)).last_seq == 3
 
 
 async def test_a_full_queue_makes_its_producer_wait_for_a_commit(store):
-    log, queue, block = begin_text(store, "s")
+    log, queue, block = await begin_text(store, "s")
     queue.put_delta(block, "x" * 1000)
     await queue.room()
     assert log.last_seq == 0

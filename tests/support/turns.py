@@ -11,6 +11,8 @@ from turnwire import v1
 from turnwire.events import kinds
 from turnwire.testing import check_guarantees, serve
 
+default_store = None
+
 
 class Events(list):
     """A recorded stream."""
@@ -147,7 +149,10 @@ async def connect(address, options=()):
 
 @asynccontextmanager
 async def served(agents, **options):
-    async with serve(agents, **options) as address, connect(address) as caller:
+    async with (
+        serve(agents, **{"store": default_store} | options) as address,
+        connect(address) as caller,
+    ):
         yield caller
 
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -72,6 +72,10 @@ class ServedAgent(ABC):
         self, message: UserMessage | None, thinking: Thinking | None, output: OutputSchema | None
     ) -> None:
         """Raises `UnsupportedError`, with no I/O, if it cannot do what a request asks."""
+
+    def repeatable_tools(self, memos: Mapping[str, str], turn_id: str) -> Container[str] | None:
+        """The tools that may run again if another server goes on with a turn. None if none can."""
+        return None
 
     def takes_client_tools(self) -> bool:
         return not self.routes or any(route.takes_client_tools() for route in self.routes.values())

@@ -1,8 +1,9 @@
-"""How an agent's work in a turn can end."""
+"""How an agent's work in a turn can end, or be broken off."""
 
 from msgspec import Struct
 
 from turnwire import v1
+from turnwire.events.order import Unfinished
 
 
 class Question(Struct, frozen=True):
@@ -26,3 +27,13 @@ class Ending(Struct, frozen=True):
     """The last thing that it said."""
     output_json: str = ""
     error: v1.TurnError | None = None
+
+
+class Interruption(Struct, frozen=True):
+    """Where a turn stood when its server stopped."""
+
+    calls: list[Unfinished]
+    """The agent's own that had not ended."""
+    arguments: dict[str, str]
+    """Theirs, as their events show them."""
+    rounds: int

@@ -25,6 +25,10 @@ class Carried(Struct, frozen=True, tag="carried"):
     calls: list[Unfinished]
 
 
+class TakenOver(Struct, frozen=True, tag="taken over"):
+    """Another server went on with the turn from here."""
+
+
 class Memo(Struct, frozen=True, tag="memo"):
     """Something that an agent keeps about the session, such as the last route."""
 
@@ -46,7 +50,7 @@ class Withdrawn(Struct, frozen=True, tag="withdrawn"):
     from_end: int
 
 
-Note = Message | ModelCallBegan | Carried | Memo | Compacted | Withdrawn
+Note = Message | ModelCallBegan | Carried | TakenOver | Memo | Compacted | Withdrawn
 
 _encode = msgspec.json.Encoder().encode
 _decoder: msgspec.json.Decoder[Note] = msgspec.json.Decoder(Note)

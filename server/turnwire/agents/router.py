@@ -1,8 +1,8 @@
 """An agent that passes each turn to one of several, picked by one small model call."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Container, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from hashlib import sha256
 
 import msgspec
@@ -90,16 +90,25 @@ class _ServedRouter(ServedAgent):
                 continue
         return last.check(message, thinking, output)
 
+    def repeatable_tools(self, memos: Mapping[str, str], turn_id: str) -> Container[str] | None:
+        route = self._chosen(memos, turn_id)
+        return self.routes[route].repeatable_tools(memos, turn_id) if route else ()
+
     async def work(self, scope: Scope, state: bytes | None) -> Ending | Paused:
-        if state is None:
+        conversation, turn_id = scope.conversation, scope.run.context.turn_id
+        inner = None
+        if state is not None:
+            route, inner = msgspec.structs.astuple(msgspec.msgpack.decode(state, type=_State))
+        elif scope.interruption and (chosen := self._chosen(conversation.memos, turn_id)):
+            route = chosen
+        else:
             try:
-                route, inner = await self._choose(scope), None
+                route = await self._choose(scope)
             except ModelError as error:
                 return Ending(v1.TURN_END_REASON_ERROR, error=scope.run.model_error(error))
             scope.put_card(scope.make_card("route", {"route": route}))
-            scope.conversation.remember(self._memo, route)
-        else:
-            route, inner = msgspec.structs.astuple(msgspec.msgpack.decode(state, type=_State))
+            scope = replace(scope, interruption=None)
+        conversation.remember(self._memo, f"{turn_id} {route}")
         ending = await self.routes[route].run(scope, inner)
         if isinstance(ending, Paused):
             return Paused(ending.questions, msgspec.msgpack.encode(_State(route, ending.state)))
@@ -109,7 +118,7 @@ class _ServedRouter(ServedAgent):
         conversation = scope.conversation
         hint = scope.run.context.context.get(self._hint_key)
         hinted = (name for name, route in self.routes.items() if hint in (name, *_names(route)))
-        preferred = next(hinted, conversation.memos.get(self._memo))
+        preferred = next(hinted, conversation.memos.get(self._memo, "").partition(" ")[2])
         messages = conversation.prompt() + ([] if conversation.confirmed else conversation.incoming)
         lines = [
             f"{'User' if isinstance(item, UserMessage) else 'Assistant'}: "
@@ -128,6 +137,10 @@ class _ServedRouter(ServedAgent):
         words = {word.strip(".:-") for word in re.findall(r"[\w.:@-]+", answer.casefold())}
         named = [name for name in self.routes if name.casefold() in words]
         return named[0] if len(named) == 1 else self._default
+
+    def _chosen(self, memos: Mapping[str, str], turn_id: str) -> str | None:
+        chosen_in, _, route = memos.get(self._memo, "").partition(" ")
+        return route if chosen_in == turn_id else None
 
     def _turn_thinking_off(self) -> None:
         try:
@@ -154,6 +167,9 @@ class Shortcut(ServedAgent):
         self, message: UserMessage | None, thinking: Thinking | None, output: OutputSchema | None
     ) -> None:
         self._route.check(message, thinking, output)
+
+    def repeatable_tools(self, memos: Mapping[str, str], turn_id: str) -> Container[str] | None:
+        return self._route.repeatable_tools(memos, turn_id)
 
     async def work(self, scope: Scope, state: bytes | None) -> Ending | Paused:
         return await self._route.run(scope, state)

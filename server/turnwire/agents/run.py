@@ -105,6 +105,11 @@ class Run:
             "%s in %s of %s:\n%s", what, queue.turn_id, queue.session_id, details, extra=ids
         )
 
+    def abandon(self) -> None:
+        """Stops the turn's work and leaves the turn open, for another server to go on with."""
+        self.queue.abandon()
+        self.producers.stop()
+
     def fail(self, error: v1.TurnError) -> None:
         self.end(v1.TURN_END_REASON_ERROR, error=error)
 

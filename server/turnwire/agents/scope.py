@@ -8,6 +8,7 @@ from typing import Any
 from turnwire import v1
 from turnwire.agents.context import ToolError
 from turnwire.agents.conversation import Conversation
+from turnwire.agents.endings import Interruption
 from turnwire.agents.guardrails import Guardrails, objection
 from turnwire.agents.output import OutputSchema
 from turnwire.agents.producers import Producers
@@ -38,6 +39,8 @@ class Scope:
     thinking: Thinking | None = None
     output: OutputSchema | None = None
     client_tools: Mapping[str, ClientTool] = field(default_factory=dict)
+    interruption: Interruption | None = None
+    """Set if the agent is to go on with a turn that another server began."""
 
     def child(self, call_id: str, conversation: Conversation) -> "Scope":
         if self.depth >= MOST_NESTED:

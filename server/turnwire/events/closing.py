@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from turnwire import v1
 from turnwire.events import kinds
-from turnwire.events.order import Unfinished
+from turnwire.events.order import RULES, Unfinished
 from turnwire.events.queue import EventQueue
 
 
@@ -62,6 +62,28 @@ def close_open(
         else:
             queue.put(kind, index=subject.position, **ids)
     return failed
+
+
+def discard_open_streams(queue: EventQueue, models: Mapping[str, str]) -> None:
+    """Ends the model calls that will be made again, and closes a sub-agent that was writing."""
+    for call in queue.order.open_calls():
+        if (
+            call.has_sub_agent
+            and not call.parent_id
+            and any(map(_is_stream, queue.order.closing(call.id)))
+        ):
+            close_open(queue, _OTHERWISE, within=call.id, models=models)
+    for kind, subject in filter(_is_stream, queue.order.closing()):
+        if kind == kinds.MODEL_CALL_END:
+            model, finish = models.get(subject.stream_id, ""), v1.FINISH_REASON_CANCELLED
+            again = v1.ModelCall(model=model, finish_reason=finish, discarded=True)
+            queue.put(kind, stream_id=subject.stream_id, model_call=again)
+        else:
+            queue.put(kind, stream_id=subject.stream_id, index=subject.position, id=subject.id)
+
+
+def _is_stream(step: tuple[kinds.Kind, Unfinished]) -> bool:
+    return RULES[step[0]].subject != "call"
 
 
 def total_usage(usages: Iterable[v1.Usage]) -> v1.Usage | None:

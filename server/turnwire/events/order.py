@@ -88,6 +88,10 @@ class TurnOrder:
         self._blocks: dict[str, int] = {}
         self._previous: Kind | None = None
 
+    @property
+    def ended(self) -> bool:
+        return _TURN in self._ended
+
     def open_calls(self) -> list[Unfinished]:
         return [call for call in self._calls.values() if call.state != "ended"]
 

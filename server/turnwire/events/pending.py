@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from turnwire.events.frames import Frame
 
+# The one state that a session can have while no server has work to do for it.
+PAUSE = "pause"
+
 
 class Remember(Struct, frozen=True):
     """Has the session keep credentials, so that its later turns can redact them."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec import Struct
 from turnwire.events import kinds
 from turnwire.events.frames import FRAME_BYTES, Frame, merge
 from turnwire.events.kinds import Kind
-from turnwire.events.order import TurnOrder, Unfinished
+from turnwire.events.order import TurnOrder
 from turnwire.events.pacing import Pacer, split_words
 from turnwire.events.pending import Effect, Pending
 from turnwire.v1 import ChatResponse
@@ -38,18 +38,18 @@ class EventQueue:
     TURN_END, all that is put is dropped: a producer that outlives its turn can do no harm.
     """
 
-    def __init__(
-        self, session_id: str, turn_id: str, last_seq: int, carried: Iterable[Unfinished] = ()
-    ) -> None:
+    def __init__(self, session_id: str, turn_id: str, last_seq: int) -> None:
         self.session_id = session_id
         self.turn_id = turn_id
         self.last_seq = last_seq
-        self.order = TurnOrder(carried)
+        self.order = TurnOrder()
         self.closed = False
         self.content_bytes = 0
         """The size of all that was put, however its deltas happened to be merged."""
         self.on_pending: Callable[[bool], None] = lambda urgent: None
         """Told that there is something to commit, and whether it is urgent."""
+        self.at_end: list[Effect] = []
+        """To be committed with TURN_END."""
         self.pacer: Pacer | None = None
         self._pending = Pending()
         self._size = 0
@@ -79,7 +79,9 @@ class EventQueue:
         self.last_seq = seq
         self._size += len(data)
         self.content_bytes += len(data)
-        self.closed = kind == kinds.TURN_END
+        if kind == kinds.TURN_END:
+            self._pending.effects += self.at_end
+            self.closed = True
         self.on_pending(self.closed)
 
     def put_delta(self, block: Block, piece: str) -> None:
@@ -114,6 +116,12 @@ class EventQueue:
         if self.pacer is None:
             self.pacer = Pacer(self.hurry)
         self.pacer.gaps.update(gaps)
+
+    def abandon(self) -> None:
+        """Closes the queue with the turn left open, for another server to go on with."""
+        if not self.closed:
+            self.closed = True
+            self.on_pending(True)
 
     def hurry(self) -> None:
         """Asks for a commit now, instead of with the next group."""

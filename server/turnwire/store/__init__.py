@@ -1,1 +1,1 @@
-"""The durable log on SQLite. It keeps events and private records as bytes, and reads neither."""
+"""The durable log. It keeps events and private records as bytes, and reads neither."""

@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple, Protocol
 
+from turnwire.store.backend import Backend
 from turnwire.store.batch import Batch
+from turnwire.store.errors import FencedError, StoreError
+from turnwire.store.log import SessionLog
 from turnwire.store.writer import TurnWriter
 
 logger = logging.getLogger("turnwire")
@@ -17,12 +20,24 @@ logger = logging.getLogger("turnwire")
 _WINDOW_PER_TURN = 0.000125
 _SHORTEST_WINDOW = 0.005
 _LONGEST_WINDOW = 0.035
-
-# A turn that has been quiet for this much of the journal is packed, so that the journal can shrink.
-_JOURNAL_BYTES = 32 * 1024 * 1024
-# A thread waits for the GIL after every statement, so only larger batches are written in one.
-_INLINE_BYTES = 1024 * 1024
+# An erasure can cost work for each running turn, so on a busy server erasures wait for company.
+_ERASURE_GAP_PER_TURN = 0.002
 _RETRY_SECONDS = 0.25
+
+
+class Job(NamedTuple):
+    """Writes that belong to no running turn."""
+
+    log: SessionLog
+    stage: Callable[[Batch], None]
+    on_stored: Callable[[], None]
+    """Also called if the log turns out to be lost."""
+
+
+class CommitEvents(Protocol):
+    def writable(self, failure: str | None) -> None: ...
+
+    def committed(self, seconds: float) -> None: ...
 
 
 class Committer:
@@ -31,22 +46,17 @@ class Committer:
     A batch that fails is repeated until it is stored, so nothing is ever skipped or reordered.
     """
 
-    def __init__(self, db: sqlite3.Connection, on_failure: Callable[[], None]) -> None:
-        self.failure: str | None = None
-        """Why commits are failing, while they are."""
-        self.on_commit: Callable[[float], None] = lambda seconds: None
-        self._db = db
-        self._on_failure = on_failure
+    def __init__(self, backend: Backend, events: CommitEvents) -> None:
+        self._backend = backend
+        self._events = events
         self._loop = asyncio.get_running_loop()
-        self._thread = ThreadPoolExecutor(1, "turnwire-commit")
+        self.writers: dict[int, TurnWriter] = {}
+        """Those of all running turns, by session."""
         self._pending: dict[TurnWriter, None] = {}
         self._urgent: dict[TurnWriter, None] = {}
-        self._erasures: list[tuple[int, int, asyncio.Future[None]]] = []
-        self._jobs: list[tuple[Callable[[Batch], None], Callable[[], None]]] = []
-        # Each turn with entries in the journal, and the position of its first. Oldest first.
-        self._in_journal: dict[TurnWriter, int] = {}
-        self._journal_start = self._journal_end = 1
-        self._next_group = 0.0
+        self._jobs: list[Job] = []
+        self._erasures: list[Job] = []
+        self._next_group = self._next_erasure = 0.0
         self._wake = asyncio.Event()
         self._task = self._loop.create_task(self._run())
         self._task.add_done_callback(self._report_fault)
@@ -59,135 +69,93 @@ class Committer:
             self._wake.set()
         self._pending[writer] = None
 
-    def write(self, stage: Callable[[Batch], None], on_stored: Callable[[], None]) -> None:
+    def write(self, job: Job) -> None:
         """Adds to the next batch, ahead of what the turns add to it."""
-        self._jobs.append((stage, on_stored))
+        self._jobs.append(job)
         self._wake.set()
 
-    def erase(self, session: int, last_journal_position: int) -> asyncio.Future[None]:
-        """Erases a session that runs no turn, from the tables, the journal and SQLite's log."""
-        erased: asyncio.Future[None] = self._loop.create_future()
-        self._erasures.append((session, last_journal_position, erased))
+    def erase(self, job: Job) -> None:
+        self._erasures.append(job)
         self._wake.set()
-        return erased
-
-    async def commit(self, batch: Batch) -> None:
-        """Makes one attempt to store a batch."""
-        try:
-            if batch.size > _INLINE_BYTES or batch.erased:
-                await self._loop.run_in_executor(self._thread, batch.write, self._db)
-            else:
-                batch.write(self._db)
-            await self._loop.run_in_executor(self._thread, self._db.commit)
-        except sqlite3.Error:
-            self._db.rollback()
-            raise
 
     async def aclose(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
-        self._thread.shutdown()
 
     def _report_fault(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled():
             logger.error("commits have stopped", exc_info=task.exception())
-            self.failure = "a fault in the server, which must be restarted"
-            self._on_failure()
+            self._events.writable("a fault in the server, which must be restarted")
 
     async def _run(self) -> None:
         while True:
             self._wake.clear()
             now = self._loop.time()
+            erasing = bool(self._erasures) and now >= self._next_erasure
+            if erasing:
+                self._next_erasure = now + len(self.writers) * _ERASURE_GAP_PER_TURN
+                self._jobs, self._erasures = self._jobs + self._erasures, []
             if self._pending and now >= self._next_group:
                 writers, self._pending, self._urgent = self._pending, {}, {}
                 window = max(_SHORTEST_WINDOW, len(writers) * _WINDOW_PER_TURN)
                 self._next_group = now + min(window, _LONGEST_WINDOW)
-                await self._store(writers)
-            elif self._urgent or self._jobs or self._erasures:
+                await self._store(writers, erasing)
+            elif self._urgent or self._jobs:
                 writers, self._urgent = self._urgent, {}
                 for writer in writers:
                     del self._pending[writer]
-                await self._store(writers)
-            elif self._pending:
+                await self._store(writers, erasing)
+            elif self._pending or self._erasures:
+                due = self._next_group if self._pending else self._next_erasure
                 # Timers count whole milliseconds.
-                timer = self._loop.call_later(max(self._next_group - now, 0.001), self._wake.set)
+                timer = self._loop.call_later(max(due - now, 0.001), self._wake.set)
                 await self._wake.wait()
                 timer.cancel()
             else:
                 await self._wake.wait()
 
-    async def _store(self, writers: dict[TurnWriter, None]) -> None:
-        batch = Batch(self._journal_end)
+    async def _store(self, writers: dict[TurnWriter, None], erasing: bool) -> None:
+        batch = Batch()
         jobs, self._jobs = self._jobs, []
-        for stage, _ in jobs:
-            stage(batch)
-        erasures, self._erasures = self._erasures, []
-        batch.erased = [session for session, _, _ in erasures]
-        # A journal row is shared, so erasing from one means packing the turns that still need it.
-        pack_through = max([self._journal_end - _JOURNAL_BYTES, *(end for _, end, _ in erasures)])
-        overdue = set()
-        for writer, position in self._in_journal.items():
-            if position > pack_through:
-                break
-            overdue.add(writer)
+        for job in jobs:
+            if not job.log.lost:
+                job.stage(batch)
+        overdue = {self.writers[session] for session in self._backend.must_pack(erasing=erasing)}
+        for writer in overdue:
             writers[writer] = None
             self._pending.pop(writer, None)
             self._urgent.pop(writer, None)
-        staged = [(writer, writer.stage(batch, pack=writer in overdue)) for writer in writers]
-        self._advance_journal(batch, writers)
-        await self._commit_until_stored(batch)
-        for _, on_stored in jobs:
-            on_stored()
+        staged = [
+            (writer, writer.stage(batch, pack=writer in overdue))
+            for writer in writers
+            if not writer.log.lost
+        ]
+        # A replica that is fenced has been told so, and has marked these logs as lost.
+        with suppress(FencedError):
+            await self._commit_until_stored(batch)
+        for job in jobs:
+            job.on_stored()
         for writer, pending in staged:
-            writer.publish(pending)
-        if erasures:
-            await self._empty_write_ahead_log([erased for _, _, erased in erasures])
-
-    def _advance_journal(self, batch: Batch, writers: dict[TurnWriter, None]) -> None:
-        for writer in writers:
-            if writer.in_journal:
-                self._in_journal.setdefault(writer, batch.journal_position)
-            else:
-                self._in_journal.pop(writer, None)
-        self._journal_end += batch.size + 1
-        start = next(iter(self._in_journal.values()), self._journal_end)
-        if start > self._journal_start:
-            batch.drop_journal_before = self._journal_start = start
+            if not writer.log.lost:
+                if writer.finished:
+                    del self.writers[writer.log.row.key]
+                writer.publish(pending)
 
     async def _commit_until_stored(self, batch: Batch) -> None:
-        while True:
-            try:
-                began = time.perf_counter()
-                await self.commit(batch)
-                self.on_commit(time.perf_counter() - began)
-                break
-            except sqlite3.Error as error:
-                first, self.failure = self.failure is None, _cause(error)
-                if first:
-                    logger.error("the store cannot be written, and calls fail: %s", self.failure)
-                    self._on_failure()
-                await asyncio.sleep(_RETRY_SECONDS)
-        if self.failure is not None:
-            self.failure = None
-            logger.warning("the store can be written again")
-
-    async def _empty_write_ahead_log(self, waiters: list[asyncio.Future[None]]) -> None:
-        def checkpoint() -> sqlite3.Error | None:
-            try:
-                [(busy, _, _)] = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            except sqlite3.Error as error:
-                return error
-            return sqlite3.OperationalError("another program is reading it") if busy else None
-
-        if error := await self._loop.run_in_executor(self._thread, checkpoint):
-            logger.warning("a deleted session stays in the write-ahead log for now: %s", error)
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-
-
-def _cause(error: sqlite3.Error) -> str:
-    # SQLite says that a disk is full only for ENOSPC.
-    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_WRITE:
-        return f"{error} (a quota may be full, or the file at its size limit)"
-    return str(error)
+        failed = False
+        try:
+            while True:
+                try:
+                    began = time.perf_counter()
+                    await self._backend.commit(batch)
+                    self._events.committed(time.perf_counter() - began)
+                    return
+                except FencedError:
+                    raise
+                except StoreError as error:
+                    failed = True
+                    self._events.writable(str(error))
+                    await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            if failed and not self._task.cancelling():
+                self._events.writable(None)

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from turnwire.agents.adopt import AnyAgent
-from turnwire.limits import Limits
 from turnwire.server import Server
 
 
@@ -15,16 +15,16 @@ from turnwire.server import Server
 async def serve(
     agents: AnyAgent | Mapping[str, AnyAgent],
     *,
-    limits: Limits | None = None,
     store: str | PathLike[str] | None = None,
+    **options: Any,
 ) -> AsyncIterator[str]:
     """Serves on a free loopback port, and gives the address. The store is temporary by default.
 
-    Turns that are still running at the end are interrupted at once.
+    `options` go to `Server`. Turns that are still running at the end are interrupted at once.
     """
     with TemporaryDirectory(prefix="turnwire-") as folder:
         store = store or Path(folder, "turnwire.db")
-        async with Server(agents, listen="127.0.0.1:0", store=store, limits=limits) as server:
+        async with Server(agents, listen="127.0.0.1:0", store=store, **options) as server:
             try:
                 yield server.address
             finally:

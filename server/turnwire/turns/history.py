@@ -8,8 +8,8 @@ from google.protobuf.message import Message
 
 from turnwire import v1
 from turnwire.events.fold import TurnFold, fit
+from turnwire.store.backend import Backend
 from turnwire.store.log import SessionLog
-from turnwire.store.queries import Queries
 from turnwire.store.rows import SessionRow, TurnRow
 from turnwire.turns.pages import make_token, page_size, read_token
 from turnwire.turns.validation import check_labels
@@ -22,8 +22,8 @@ _QUEUED = 2**32
 
 
 class History:
-    def __init__(self, queries: Queries, max_page_bytes: int) -> None:
-        self._queries = queries
+    def __init__(self, backend: Backend, max_page_bytes: int) -> None:
+        self._backend = backend
         self._room = max_page_bytes - _PAGE_MARGIN
 
     async def turn(self, log: SessionLog, row: TurnRow) -> v1.Turn:
@@ -40,10 +40,11 @@ class History:
         # The turns are read as they stand now. One more row says whether a page follows.
         last_seq = log.last_seq
         from_seq = min(beyond, last_seq + 1)
-        rows = await self._queries.turns(log.row.key, from_seq, newest_first, size + 1)
+        rows = await self._backend.turns(log.row.key, from_seq, newest_first, size + 1)
         log.check_present()
         stored = {row.first_seq: row for row in rows if row.first_seq <= last_seq}
-        turns = dict(enumerate(queued, _QUEUED))
+        begun = {row.id for row in stored.values()}
+        turns = dict(enumerate((turn for turn in queued if turn.turn_id not in begun), _QUEUED))
         later = [place for place in turns if (place < beyond if newest_first else place > beyond)]
         places = sorted([*stored, *later], reverse=newest_first)
         page = places[:size]
@@ -62,7 +63,7 @@ class History:
         check_labels(labels)
         listing = (owner, labels)
         position = read_token(listing, request.page_token)
-        rows = await self._queries.sessions(owner, labels, position, size + 1)
+        rows = await self._backend.sessions(owner, labels, position or (2**63 - 1, 0), size + 1)
         sessions = [session_message(row) for row in rows[:size]]
         del sessions[self._count_that_fits(_sizes(sessions)) :]
         token = ""

@@ -8,10 +8,8 @@ from msgspec import Struct
 
 from turnwire import v1
 from turnwire.events.order import Unfinished
-from turnwire.events.pending import SetState
+from turnwire.events.pending import PAUSE, SetState
 from turnwire.turns.refusals import invalid
-
-PAUSE = "pause"
 
 _ANSWERS: dict[int, tuple[str, ...]] = {
     v1.INPUT_KIND_APPROVAL: ("approved", "error"),
@@ -68,12 +66,11 @@ class Pause(Struct):
         return by_id
 
 
-def inheritable(request: v1.ChatRequest, agent: str) -> bytes:
-    settings = v1.ChatRequest(
+def inheritable(request: v1.ChatRequest, agent: str) -> v1.ChatRequest:
+    return v1.ChatRequest(
         agent=agent,
         context=request.context,
         client_tools=request.client_tools,
         thinking=request.thinking,
         output_schema_json=request.output_schema_json,
     )
-    return settings.SerializeToString()

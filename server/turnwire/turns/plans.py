@@ -9,7 +9,7 @@ from turnwire.limits import Limits
 from turnwire.models.base import UnsupportedError
 from turnwire.turns.pauses import Pause
 from turnwire.turns.refusals import Refusal, invalid
-from turnwire.turns.validation import Ask, check_chat
+from turnwire.turns.validation import Ask, check_chat, read_settings
 
 
 class Plan(Struct):
@@ -19,6 +19,12 @@ class Plan(Struct):
     agent: str
     served: ServedAgent
     answers: dict[str, v1.Answer] = {}
+
+    @property
+    def has_settings(self) -> bool:
+        ask = self.ask
+        wants = self.request.context or ask.client_tools or ask.thinking or ask.output
+        return bool(wants or self.answers)
 
     def may_be_joined_by(self, steer: v1.ChatRequest) -> bool:
         """Whether the turn can honour all that a steering request asks for."""
@@ -55,6 +61,13 @@ def make_plan(
         raise Refusal(v1.ERROR_REASON_UNKNOWN_AGENT, message, agent=name)
     _check_agent_can(agents[name], ask)
     return Plan(request, ask, name, agents[name], answers)
+
+
+def resumed_plan(settings: bytes, agent: str, served: ServedAgent) -> Plan:
+    """The plan of a turn that another server began. Its messages are in its record."""
+    request = v1.ChatRequest.FromString(settings)
+    answers = {answer.id: answer for answer in request.answers}
+    return Plan(request, read_settings(request), agent, served, answers)
 
 
 def _check_agent_can(served: ServedAgent, ask: Ask) -> None:

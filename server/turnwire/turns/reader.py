@@ -5,19 +5,18 @@ from collections.abc import Awaitable, Callable
 
 from turnwire.store.log import SessionLog
 from turnwire.turns.tickets import Ticket
+from turnwire.turns.tracking import Tracker
 
 Send = Callable[[bytes], Awaitable[object]]
 """Sends one serialized frame."""
-Changed = Callable[[SessionLog], asyncio.Future[None]]
-"""Gives a future for the log's next change, or raises if none can come."""
 
 
 class Reader:
     """Holds one frame at a time, however far behind it is."""
 
-    def __init__(self, log: SessionLog, changed: Changed, heartbeat_interval: float) -> None:
+    def __init__(self, log: SessionLog, tracker: Tracker, heartbeat_interval: float) -> None:
         self._log = log
-        self._changed = changed
+        self._tracker = tracker
         self._interval = heartbeat_interval
         self._loop = asyncio.get_running_loop()
         self._last_sent = self._loop.time()
@@ -31,23 +30,22 @@ class Reader:
         self._timer = self._loop.call_later(self._interval, self._check_heartbeat)
         try:
             while True:
-                waiting = False
                 if ticket is not None:
-                    if ticket.turn is None:
-                        waiting = True
-                    else:
+                    if ticket.log_version != log.version:
+                        ticket = await self._tracker.refresh(log, ticket)
+                    if ticket.turn is not None:
                         last_seq = ticket.turn.last_seq
                         if after_seq < ticket.first_seq:
                             after_seq = ticket.first_seq - 1
                 if last_seq is not None and after_seq >= last_seq:
                     return
-                if after_seq < log.last_seq and not waiting:
+                if after_seq < log.last_seq and (ticket is None or ticket.turn is not None):
                     frame = await log.read(after_seq, last_seq)
                     after_seq, data = frame.last_seq, frame.data
                 elif self._heartbeat_due:
                     data = b""
                 else:
-                    self._waiter = self._changed(log)
+                    self._waiter = self._tracker.changed(log)
                     await self._waiter
                     continue
                 await send(data)

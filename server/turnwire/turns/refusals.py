@@ -3,7 +3,7 @@
 import logging
 
 from turnwire import v1
-from turnwire.store.rows import ErasedError, StoreError
+from turnwire.store.errors import ErasedError, StoreError
 
 logger = logging.getLogger("turnwire")
 

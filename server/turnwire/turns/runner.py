@@ -1,30 +1,25 @@
-"""Admits requests, starts their turns in order, and owns the turns until they have ended."""
+"""Starts the turns of the sessions that this server holds, in order, and owns them."""
 
 import asyncio
 from bisect import insort
-from contextlib import suppress
+from collections import Counter
 from operator import attrgetter
 
 from turnwire import v1
 from turnwire.agents.roster import Roster
-from turnwire.caller import Caller
-from turnwire.events.ids import new_id, new_session_id
+from turnwire.caller import LOCAL, Caller
+from turnwire.events.pending import PAUSE
 from turnwire.limits import Limits
-from turnwire.scrubbing import Secrets
 from turnwire.store.log import SessionLog
-from turnwire.store.rows import StoreError
+from turnwire.store.rows import TurnRow
 from turnwire.store.store import Store
-from turnwire.turns.pauses import PAUSE, Pause
-from turnwire.turns.plans import Plan, make_plan
+from turnwire.turns.pauses import Pause
+from turnwire.turns.plans import Plan, make_plan, resumed_plan
 from turnwire.turns.refusals import Refusal, shutting_down
-from turnwire.turns.repeats import RequestIdentity
 from turnwire.turns.running import Host, RunningTurn
-from turnwire.turns.tickets import INBOX, Ticket
+from turnwire.turns.takeover import MOST_TAKEOVERS, Remains, Settings
+from turnwire.turns.tickets import Ticket, stored_tickets
 from turnwire.turns.validation import Ask, check_chat, check_labels
-
-# How long a stopping server waits for its last commit, and then for cancelled tools to clean up.
-_LAST_COMMIT_SECONDS = 3.0
-_CLEANUP_SECONDS = 1.0
 
 _REJECTS = (v1.ON_BUSY_UNSPECIFIED, v1.ON_BUSY_REJECT)
 _place = attrgetter("place")
@@ -32,216 +27,205 @@ _place = attrgetter("place")
 
 class Runner:
     def __init__(self, store: Store, roster: Roster, limits: Limits) -> None:
+        self.running: dict[SessionLog, RunningTurn] = {}
+        self.inboxes: dict[SessionLog, list[Ticket]] = {}
+        self.by_request: dict[bytes, tuple[SessionLog, Ticket]] = {}
+        """The tickets that wait or run here. The store has the others."""
+        self.in_use: set[SessionLog] = set()
+        """The held sessions that a call is working on."""
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.draining = False
         self._store = store
         self._roster = roster
         self._limits = limits
-        self._running: dict[SessionLog, RunningTurn] = {}
-        self._inboxes: dict[SessionLog, list[Ticket]] = {}
-        # The tickets that wait or run. The store has the others.
-        self._by_request: dict[bytes, tuple[SessionLog, Ticket]] = {}
-        self._host = Host(store, roster, limits, set(), self._inboxes, self._release)
-        self._draining = False
-        store.on_failure = self.interrupt_all
+        self._host = Host(store, roster, limits, self.tasks, self.inboxes, self._on_stored)
+        self._running_of: Counter[str] = Counter()
+        self._left_open: set[SessionLog] = set()
 
-    def running(self, log: SessionLog) -> RunningTurn | None:
-        return self._running.get(log)
+    @property
+    def room(self) -> int:
+        return self._limits.max_running_turns - len(self.running)
 
-    def waiting(self, log: SessionLog) -> list[Ticket]:
-        return self._inboxes.get(log, [])
-
-    def secrets(self, log: SessionLog | None) -> Secrets:
-        remembered = self._store.queries.credentials(log.row.key) if log else ()
-        return Secrets(self._roster.resources.own_keys, remembered)
-
-    def admit(self, caller: Caller, request: v1.ChatRequest) -> tuple[SessionLog, Ticket]:
-        """Starts or queues the request's turn, or finds the one that it made before.
-
-        It never awaits, so no other request can come between a check and what it allows.
-        """
-        ask = check_chat(request, self._limits)
-        owner, ticket = caller.owner, Ticket(new_id("turn"), caller)
-        if request.request_id:
-            identity = RequestIdentity(owner, request)
-            if first := self._first_ticket(owner, request, identity):
-                return first
-            ticket.key, ticket.fingerprint = identity.key, identity.fingerprint
-        if self._draining:
+    def admit(self, log: SessionLog, ticket: Ticket, request: v1.ChatRequest, ask: Ask) -> None:
+        """Starts or queues a new request's turn. Nothing has changed if it raises."""
+        if self.draining:
             raise shutting_down()
         self._store.check_writable()
-        log = self._store.log(owner, request.session_id) if request.session_id else None
-        busy = self._running.get(log) if log else None
-        pause = self._pause(log) if log and not busy else None
-        plan = self._plan(request, ask, log, pause)
-        behind_others = log in self._inboxes and request.on_busy == v1.ON_BUSY_QUEUE
+        busy = self.running.get(log)
+        pause = None if busy else _pause(log)
+        plan = make_plan(request, ask, log.row.agent, pause, self._roster, self._limits)
+        behind_others = request.on_busy == v1.ON_BUSY_QUEUE and bool(self.inboxes.get(log))
         must_wait = busy is not None or (behind_others and not request.answers)
         self._check_room(log, busy if request.on_busy in _REJECTS else None, must_wait)
-        labels = (log.row.labels if log else {}) | dict(request.labels)
-        check_labels(labels)
-        secrets = self.secrets(log)
+        if request.labels:
+            labels = log.row.labels | dict(request.labels)
+            check_labels(labels)
+            log.row.labels = labels
 
-        log = log or self._store.new_log(owner, request.session_id or new_session_id())
-        log.row.labels = labels
-        if ticket.key:
-            self._by_request[ticket.key] = log, ticket
+        ticket.log_version = log.version
         if must_wait:
             ticket.wait(request, busy=busy is not None)
-            insort(self._inboxes.setdefault(log, []), ticket, key=_place)
+            insort(self.inboxes.setdefault(log, []), ticket, key=_place)
             self._save(log, ticket)
             if busy and request.on_busy == v1.ON_BUSY_INTERRUPT:
                 busy.stop(v1.TURN_END_REASON_CANCELLED)
-            self.start_next(log)
         else:
-            log.row.agent = plan.agent
-            turn = RunningTurn(self._host, log, ticket, plan.request, secrets, pause)
-            self._running[log] = turn
-            turn.start(plan)
-        return log, ticket
+            self._begin(log, ticket, request, plan, pause)
+        if ticket.key:
+            self.by_request[ticket.key] = log, ticket
 
-    def cancel(self, log: SessionLog, ticket: Ticket) -> None:
-        running = self._running.get(log)
-        if running and running.row is ticket.turn:
+    def cancel(self, log: SessionLog, turn_id: str) -> None:
+        if (running := self.running.get(log)) and running.row.id == turn_id:
             running.stop(v1.TURN_END_REASON_CANCELLED)
-        elif ticket.turn is None and not (ticket.cancelled or log.erased):
-            ticket.cancelled = True
-            self._save(log, ticket)
+        for ticket in self.inboxes.get(log, ()):
+            if ticket.turn_id == turn_id and not (ticket.cancelled or log.erased):
+                ticket.cancelled = True
+                self._save(log, ticket)
 
-    def start_stored_requests(self) -> None:
-        """Takes up the requests that were waiting when the server last stopped."""
-        for owner, session_id, stored in self._store.queries.states(INBOX):
-            log, ticket = self._store.log(owner, session_id), Ticket.load(stored)
-            assert log is not None, "a state is erased with its session"
-            insort(self._inboxes.setdefault(log, []), ticket, key=_place)
-            if ticket.key:
-                self._by_request[ticket.key] = log, ticket
-        for log in list(self._inboxes):
-            self.start_next(log)
+    async def take_up(self, log: SessionLog) -> None:
+        """Takes over what the last holder left of a session that has just been acquired."""
+        backend, remains = self._store.backend, None
+        if row := await backend.open_turn(log.row.key):
+            record = await backend.record(log.row.key, row.first_seq, log.last_seq)
+            remains = await Remains.read(log, row, record)
+        log.check_present()
+        log.version += 1
+        log.wake()
+        for ticket in sorted(stored_tickets(log.states, log.version), key=_place):
+            self.inboxes.setdefault(log, []).append(ticket)
+            self.by_request[ticket.key] = log, ticket
+        if remains is not None:
+            settings = Settings.load(log)
+            plan = self._plan_to_resume(log, remains, settings)
+            self._add(log, remains.row, settings.caller, plan).take_over(remains, settings)
 
-    def start_next(self, log: SessionLog) -> None:
-        """Starts the first waiting request, unless something must come before it."""
-        inbox = self._inboxes.get(log)
-        if not inbox:
-            self._inboxes.pop(log, None)
-            return
-        if log in self._running or log.erased or self._draining:
-            return
-        try:
-            pause, secrets = self._pause(log), self.secrets(log)
-        except StoreError:
-            asyncio.get_running_loop().call_later(1, self.start_next, log)
-            return
-        if pause and not any(ticket.declines for ticket in inbox):
-            return
-        ticket = inbox.pop(0)
-        for other in inbox:
-            other.declines = False
-        request = v1.ChatRequest.FromString(ticket.request)
-        turn = self._running[log] = RunningTurn(self._host, log, ticket, request, secrets, pause)
-        if ticket.cancelled:
-            turn.stop(v1.TURN_END_REASON_CANCELLED)
-            return
-        try:
-            plan = self._plan(request, check_chat(request, self._limits), log, pause)
-        except Refusal as refusal:
-            # The server's agents or limits have changed since the request was admitted.
-            turn.run.fail(turn.run.error(v1.TURN_ERROR_REASON_BAD_REQUEST, str(refusal)))
-        else:
-            log.row.agent = plan.agent
-            turn.start(plan)
-
-    def forget_waiting(self, log: SessionLog) -> None:
-        for ticket in self._inboxes.pop(log, ()):
-            self._by_request.pop(ticket.key, None)
+    def settle(self, log: SessionLog) -> None:
+        """Starts a held session's next turn, or lets go of it if there is nothing to do here."""
+        if log in self.running or log in self.in_use or log.hold is None:
+            return None
+        inbox = self.inboxes.get(log, ())
+        work_left = log in self._left_open
+        if inbox and not log.erased:
+            pause = _pause(log)
+            work_left |= pause is None or any(ticket.declines for ticket in inbox)
+            if work_left and not self.draining:
+                return self._begin_next(log, pause)
+        if any(ticket.unsaved_changes for ticket in inbox):
+            return None
+        for ticket in self.inboxes.pop(log, ()):
+            del self.by_request[ticket.key]
+        self._left_open.discard(log)
+        return self._store.release(log, work_left=work_left)
 
     def interrupt_all(self) -> None:
-        for turn in self._running.values():
+        for turn in self.running.values():
             turn.stop(v1.TURN_END_REASON_INTERRUPTED)
 
-    async def drain(self) -> None:
-        """Starts no more turns, gives the running ones their grace period, and closes the rest."""
-        self._draining = True
-        with suppress(StoreError):
-            # A store that is failing has already interrupted them all.
-            self._store.check_writable()
-            await self._wait_until_idle(self._limits.shutdown_grace)
-        self.interrupt_all()
-        await self._wait_until_idle(_LAST_COMMIT_SECONDS)
-        if self._host.tasks:
-            await asyncio.wait(self._host.tasks, timeout=_CLEANUP_SECONDS)
+    def forget_all(self) -> None:
+        """Drops every turn without a word: their sessions belong to others now."""
+        for turn in self.running.values():
+            turn.run.abandon()
+            turn.release()
+        for held in (
+            self.running,
+            self.inboxes,
+            self.by_request,
+            self._running_of,
+            self._left_open,
+        ):
+            held.clear()
 
-    async def _wait_until_idle(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                for turn in list(self._running.values()):
-                    await turn.stored.wait()
+    def _plan_to_resume(self, log: SessionLog, remains: Remains, settings: Settings) -> Plan | None:
+        too_late = remains.takeovers >= MOST_TAKEOVERS or remains.age >= self._limits.turn_timeout
+        served = self._roster.agents.get(log.row.agent)
+        if too_late or remains.was_ending or served is None:
+            return None
+        if served.repeatable_tools(remains.memos, remains.row.id) is None:
+            return None
+        plan = resumed_plan(settings.request, log.row.agent, served)
+        # A message that an input guardrail had not passed yet was never recorded.
+        return plan if remains.has_message or plan.answers else None
 
-    def _release(self, log: SessionLog) -> None:
-        turn = self._running.pop(log)
+    def _add(self, log: SessionLog, row: TurnRow, caller: Caller, plan: Plan | None) -> RunningTurn:
+        turn = self.running[log] = RunningTurn(self._host, log, row, caller, plan)
+        self._running_of[log.row.owner] += 1
+        return turn
+
+    def _begin(
+        self,
+        log: SessionLog,
+        ticket: Ticket,
+        request: v1.ChatRequest,
+        plan: Plan | None,
+        pause: Pause | None,
+    ) -> RunningTurn:
+        row = TurnRow(log.row.key, log.last_seq + 1, ticket.turn_id)
+        turn = self._add(log, row, ticket.caller, plan)
+        turn.begin(ticket, request, pause)
+        return turn
+
+    def _begin_next(self, log: SessionLog, pause: Pause | None) -> None:
+        ticket, *others = self.inboxes[log]
+        self.inboxes[log] = others
+        for other in others:
+            other.declines = False
+        request = v1.ChatRequest.FromString(ticket.request)
+        if ticket.cancelled:
+            self._begin(log, ticket, request, None, pause).stop(v1.TURN_END_REASON_CANCELLED)
+            return
+        try:
+            ask = check_chat(request, self._limits)
+            plan = make_plan(request, ask, log.row.agent, pause, self._roster, self._limits)
+        except Refusal as refusal:
+            # The server's agents or limits have changed since the request was admitted.
+            run = self._begin(log, ticket, request, None, pause).run
+            run.fail(run.error(v1.TURN_ERROR_REASON_BAD_REQUEST, str(refusal)))
+        else:
+            self._begin(log, ticket, request, plan, pause)
+
+    def _on_stored(self, log: SessionLog) -> None:
+        turn, owner = self.running.pop(log), log.row.owner
+        self._running_of[owner] -= 1
+        if not self._running_of[owner]:
+            del self._running_of[owner]
         for ticket in turn.tickets:
-            self._by_request.pop(ticket.key, None)
+            self.by_request.pop(ticket.key, None)
+        if turn.row.last_seq is None:
+            self._left_open.add(log)
         turn.release()
-        if log in self._inboxes:
-            self.start_next(log)
+        self.settle(log)
 
     def _save(self, log: SessionLog, ticket: Ticket) -> None:
         def on_stored() -> None:
             ticket.unsaved_changes -= 1
             log.wake()
+            self.settle(log)
 
         ticket.unsaved_changes += 1
         self._store.write(log, ticket.while_waiting(), on_stored)
 
-    def _pause(self, log: SessionLog) -> Pause | None:
-        stored = self._store.queries.state(log.row.key, PAUSE)
-        return Pause.load(stored) if stored else None
-
-    def _plan(
-        self, request: v1.ChatRequest, ask: Ask, log: SessionLog | None, pause: Pause | None
-    ) -> Plan:
-        last_agent = log.row.agent if log else ""
-        return make_plan(request, ask, last_agent, pause, self._roster, self._limits)
-
-    def _first_ticket(
-        self, owner: str, request: v1.ChatRequest, identity: RequestIdentity
-    ) -> tuple[SessionLog, Ticket] | None:
-        request_id, queries = request.request_id, self._store.queries
-        if live := self._by_request.get(identity.key):
-            log, ticket = live
-            fingerprint = ticket.fingerprint
-        elif found := queries.request(identity.key):
-            session_id, saved = found
-            kept = self._store.log(owner, session_id)
-            turn = kept and queries.turn(kept.row.key, saved.turn_id)
-            if not (kept and turn):
-                raise _request_not_found(request_id)
-            log, ticket, fingerprint = (
-                kept,
-                Ticket.of_turn(turn, saved.first_seq),
-                saved.fingerprint,
-            )
-        elif request.after_seq or queries.request_was_erased(identity.key):
-            raise _request_not_found(request_id)
-        else:
-            return None
-        if not identity.repeats(fingerprint, log.row.id):
-            message = f"the request_id {request_id} was used for a different request"
-            raise Refusal(v1.ERROR_REASON_REQUEST_ID_REUSED, message, request_id=request_id)
-        return log, ticket
-
-    def _check_room(self, log: SessionLog | None, busy: RunningTurn | None, waits: bool) -> None:
-        if log and busy:
-            message = f"the session {log.row.id} is running the turn {busy.row.id}"
+    def _check_room(self, log: SessionLog, busy: RunningTurn | None, waits: bool) -> None:
+        limits, session_id, owner = self._limits, log.row.id, log.row.owner
+        if busy:
+            message = f"the session {session_id} is running the turn {busy.row.id}"
             reason = v1.ERROR_REASON_SESSION_BUSY
-            raise Refusal(reason, message, session_id=log.row.id, turn_id=busy.row.id)
-        if log and waits:
-            if len(self.waiting(log)) >= (limit := self._limits.max_queued_requests):
-                message = f"{limit} requests are waiting for the session {log.row.id} already"
-                reason = v1.ERROR_REASON_QUEUE_FULL
-                raise Refusal(reason, message, session_id=log.row.id, limit=limit)
-        elif len(self._running) >= (limit := self._limits.max_running_turns):
-            message = f"the server is running its limit of {limit} turns"
+            raise Refusal(reason, message, session_id=session_id, turn_id=busy.row.id)
+        if waits and len(self.inboxes.get(log, ())) >= (limit := limits.max_queued_requests):
+            message = f"{limit} requests are waiting for the session {session_id} already"
+            raise Refusal(v1.ERROR_REASON_QUEUE_FULL, message, session_id=session_id, limit=limit)
+        count = sum(map(len, self.inboxes.values())) if waits else len(self.running)
+        if count >= (limit := limits.max_running_turns):
+            message = (
+                f"the server has its limit of {limit} {'waiting' if waits else 'running'} turns"
+            )
             raise Refusal(v1.ERROR_REASON_TOO_MANY_TURNS, message, limit=limit)
+        if owner != LOCAL:
+            queued = (len(inbox) for held, inbox in self.inboxes.items() if held.row.owner == owner)
+            if self._running_of[owner] + sum(queued) >= (limit := limits.max_turns_per_caller):
+                message = f"the caller has its limit of {limit} turns"
+                raise Refusal(v1.ERROR_REASON_TOO_MANY_TURNS, message, limit=limit)
 
 
-def _request_not_found(request_id: str) -> Refusal:
-    message = f"the request {request_id} has no turn, or its session was deleted"
-    return Refusal(v1.ERROR_REASON_REQUEST_NOT_FOUND, message, request_id=request_id)
+def _pause(log: SessionLog) -> Pause | None:
+    stored = log.states.get(PAUSE)
+    return Pause.load(stored) if stored else None

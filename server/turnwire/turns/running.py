@@ -5,29 +5,39 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import MappingProxyType
 
+import msgspec
+
 from turnwire import v1
 from turnwire.agents.context import TurnContext
 from turnwire.agents.conversation import Conversation
-from turnwire.agents.endings import Ending, Paused
+from turnwire.agents.endings import Ending, Interruption, Paused
 from turnwire.agents.producers import Producers
-from turnwire.agents.record import Carried, write_note
+from turnwire.agents.record import Carried, TakenOver, write_note
 from turnwire.agents.roster import Roster
 from turnwire.agents.run import Run
 from turnwire.agents.scope import Scope
 from turnwire.agents.structured import judge_answer
+from turnwire.caller import Caller
 from turnwire.events import kinds
-from turnwire.events.closing import DECLINED, close_open
-from turnwire.events.pending import SetState
+from turnwire.events.closing import DECLINED, Why, close_open, discard_open_streams
+from turnwire.events.order import TurnOrder
+from turnwire.events.pending import PAUSE, SetState
+from turnwire.events.queue import EventQueue
 from turnwire.limits import Limits
-from turnwire.models.messages import UserMessage
+from turnwire.models.messages import AssistantMessage, UserMessage
 from turnwire.scrubbing import Secrets
+from turnwire.store.errors import StoreError, UnreachableError
 from turnwire.store.log import SessionLog
-from turnwire.store.rows import StoreError, TurnRow
+from turnwire.store.rows import TurnRow
 from turnwire.store.store import Store
-from turnwire.turns.pauses import PAUSE, Pause, inheritable
+from turnwire.turns.pauses import Pause, inheritable
 from turnwire.turns.plans import Plan
-from turnwire.turns.tickets import Ticket
+from turnwire.turns.takeover import MOST_TAKEOVERS, SETTINGS, Remains, Settings
+from turnwire.turns.tickets import Ticket, describe_message
 from turnwire.turns.validation import check_chat
+
+_ANYBODY = Caller()
+_READ_RETRY_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,70 +49,113 @@ class Host:
     limits: Limits
     tasks: set[asyncio.Task[None]]
     inboxes: dict[SessionLog, list[Ticket]]
-    """The requests that wait for each session, in order."""
+    """The requests that wait for each held session, in order."""
     on_stored: Callable[[SessionLog], None]
 
 
 class RunningTurn:
-    """Lives from a turn's first event until its TURN_END is durable."""
+    """Lives until its TURN_END is durable, or until it has been handed over."""
 
     def __init__(
-        self,
-        host: Host,
-        log: SessionLog,
-        ticket: Ticket,
-        request: v1.ChatRequest,
-        secrets: Secrets,
-        pause: Pause | None,
+        self, host: Host, log: SessionLog, row: TurnRow, caller: Caller, plan: Plan | None
     ) -> None:
-        """Puts the turn's first events. `start` or `stop` must follow before the next await."""
-        self.row = TurnRow(log.row.key, log.last_seq + 1, ticket.turn_id)
+        """`begin` or `take_over` must follow at once. With no plan, so must the turn's end."""
+        self.row = row
         self.tickets: list[Ticket] = []
         """Its own, and those of the steers that have joined it."""
         self.stored = asyncio.Event()
         self._host = host
         self._log = log
-        self._pause = pause
+        self._plan = plan
+        self._earlier_seq = log.last_seq
+        self._state: bytes | None = None
+        self._interruption: Interruption | None = None
+        self._takeovers = 0
         self._deadline: asyncio.TimerHandle | None = None
-        self._plan: Plan | None = None
-        # Started first, so that the first commit also holds the note of the first model call.
         producers = Producers(host.tasks)
-        producers.spawn(self._main())
-        queue = host.store.begin_turn(log, self.row, pause.calls if pause else [], host.on_stored)
-        context = MappingProxyType(dict(request.context))
-        queue.put(kinds.TURN_START)
-        self.run = run = Run(
+        if plan is not None:
+            log.row.agent = plan.agent
+            # Started first, so that the first commit also holds the note of the first model call.
+            producers.spawn(self._main(plan))
+        queue = EventQueue(log.row.id, row.id, log.last_seq)
+        host.store.attach(log, row, queue, host.on_stored)
+        context = MappingProxyType(dict(plan.request.context) if plan else {})
+        self.run = Run(
             queue=queue,
             conversation=Conversation(queue),
             producers=producers,
-            secrets=secrets,
+            secrets=Secrets(host.roster.resources.own_keys, log.credentials),
             limits=host.limits,
-            context=TurnContext(ticket.caller, log.row.id, self.row.id, context),
+            context=TurnContext(caller, log.row.id, row.id, context),
             agent_name=log.row.agent,
             labels=log.row.labels,
             resources=host.roster.resources,
             admitted=queue.committed(),
             take_steer=self._take_steer,
+            answers=plan.answers if plan else {},
         )
+
+    def begin(self, ticket: Ticket, request: v1.ChatRequest, pause: Pause | None) -> None:
+        run, queue, plan = self.run, self.run.queue, self._plan
+        if pause is not None:
+            queue.order = TurnOrder(pause.calls)
+        queue.put(kinds.TURN_START)
         self._take_in(ticket, request, self.row.first_seq)
         if pause is not None:
             queue.put_effect(SetState(PAUSE, None))
             write_note(queue, Carried(pause.calls))
-            if not request.answers:
+            if request.answers:
+                self._state = pause.state
+            else:
                 run.conversation.add_failures(close_open(queue, DECLINED))
-
-    def start(self, plan: Plan) -> None:
-        run, ask = self.run, plan.ask
-        self._plan, run.answers = plan, plan.answers
+        if plan is None:
+            return
+        ask = plan.ask
         run.conversation.incoming = [*ask.history, ask.message] if ask.message else ask.history
         if not plan.served.guards_input():
             run.conversation.confirm()
-        self._deadline = asyncio.get_running_loop().call_later(
-            run.limits.turn_timeout, self.stop, v1.TURN_END_REASON_TIMED_OUT
-        )
+        if plan.has_settings or ticket.caller != _ANYBODY:
+            kept = inheritable(plan.request, plan.agent)
+            kept.answers.extend(request.answers)
+            settings = Settings(ticket.caller, kept.SerializeToString(), self._state)
+            queue.put_effect(SetState(SETTINGS, msgspec.msgpack.encode(settings)))
+            queue.at_end.append(SetState(SETTINGS, None))
+        self._set_deadline(run.limits.turn_timeout)
+
+    def take_over(self, remains: Remains, settings: Settings) -> None:
+        run, queue = self.run, self.run.queue
+        self.tickets.append(Ticket.of_turn(self.row, self._log.version))
+        queue.order, queue.content_bytes = remains.order, remains.content_bytes
+        queue.at_end.append(SetState(SETTINGS, None))
+        run.usages += remains.usages.values()
+        if self._plan is None:
+            # The user saw this much, so the model should know that it said it.
+            for text in remains.unfinished_text():
+                run.conversation.add(AssistantMessage(text))
+            run.conversation.add_failures(close_open(queue, Why(), models=remains.models))
+            run.end(v1.TURN_END_REASON_INTERRUPTED)
+            return
+        discard_open_streams(queue, remains.models)
+        write_note(queue, TakenOver())
+        self._state, self._interruption = settings.state, remains.interruption()
+        self._takeovers = remains.takeovers + 1
+        run.conversation.memos.update(remains.memos)
+        run.conversation.confirm()
+        self._set_deadline(run.limits.turn_timeout - remains.age)
 
     def stop(self, reason: v1.TurnEndReason.ValueType) -> None:
         self.run.end(reason)
+
+    def can_go_on_elsewhere(self, *, without_loss: bool) -> bool:
+        """`without_loss` also asks that no tool be running whose outcome would stay unknown."""
+        run, plan = self.run, self._plan
+        if plan is None or run.queue.closed or self._takeovers >= MOST_TAKEOVERS:
+            return False
+        repeatable = plan.served.repeatable_tools(run.conversation.memos, self.row.id)
+        if repeatable is None or not run.conversation.confirmed:
+            return False
+        executing = (call for call in run.queue.order.open_calls() if call.state == "executing")
+        return not without_loss or all(call.tool in repeatable for call in executing)
 
     def release(self) -> None:
         if self._deadline is not None:
@@ -111,16 +164,25 @@ class RunningTurn:
         self.run.take_steer = _no_steer
         self.stored.set()
 
-    async def _main(self) -> None:
-        plan = self._plan
-        assert plan is not None, "a turn that is not started is stopped before its task runs"
-        run, session, first_seq = self.run, self._log.row, self.row.first_seq
+    def _set_deadline(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        self._deadline = loop.call_later(seconds, self.stop, v1.TURN_END_REASON_TIMED_OUT)
+
+    async def _main(self, plan: Plan) -> None:
+        run, ask = self.run, plan.ask
+        scope = Scope(
+            run=run,
+            conversation=run.conversation,
+            producers=run.producers,
+            thinking=ask.thinking,
+            output=ask.output,
+            client_tools=ask.client_tools,
+            interruption=self._interruption,
+        )
         try:
-            if first_seq > 1:
-                queries = self._host.store.queries
-                record = await queries.record(session.key, session.record_from, first_seq - 1)
-                run.conversation.load_earlier(record)
-            await self._finish(plan, await self._run_agent(plan))
+            if self._earlier_seq:
+                run.conversation.load_earlier(await self._earlier_record())
+            await self._finish(plan, await plan.served.run(scope, self._state))
         except StoreError as error:
             run.log_exception("the store could not be read", error)
             run.end(v1.TURN_END_REASON_INTERRUPTED)
@@ -130,21 +192,18 @@ class RunningTurn:
                 run.log_exception(f"the agent {plan.agent} failed", error)
                 message = f"The agent raised {type(error).__name__}."
                 run.fail(run.error(v1.TURN_ERROR_REASON_AGENT, message))
-        if run.conversation.compacted:
-            session.record_from = first_seq
+        if run.conversation.compacted and run.queue.order.ended:
+            self._log.row.record_from = self.row.first_seq
 
-    async def _run_agent(self, plan: Plan) -> Ending | Paused:
-        run, ask = self.run, plan.ask
-        scope = Scope(
-            run=run,
-            conversation=run.conversation,
-            producers=run.producers,
-            thinking=ask.thinking,
-            output=ask.output,
-            client_tools=ask.client_tools,
-        )
-        state = self._pause.state if self._pause and plan.answers else None
-        return await plan.served.run(scope, state)
+    async def _earlier_record(self) -> bytes:
+        store, session = self._host.store, self._log.row
+        while True:
+            try:
+                return await store.backend.record(
+                    session.key, session.record_from, self._earlier_seq
+                )
+            except UnreachableError:
+                await asyncio.sleep(_READ_RETRY_SECONDS)
 
     async def _finish(self, plan: Plan, ending: Ending | Paused) -> None:
         run, queue = self.run, self.run.queue
@@ -171,13 +230,12 @@ class RunningTurn:
                 id=question.call_id,
             )
         questions = {item.request.id: int(item.request.kind) for item in paused.questions}
-        settings = inheritable(plan.request, plan.agent)
+        settings = inheritable(plan.request, plan.agent).SerializeToString()
         queue.put_effect(Pause(queue.order.open_calls(), questions, settings, paused.state).save())
         self.run.end(v1.TURN_END_REASON_INPUT_REQUIRED)
 
     def _take_steer(self) -> UserMessage | None:
-        inbox = self._host.inboxes.get(self._log, ())
-        for ticket in inbox:
+        for ticket in self._host.inboxes.get(self._log, ()):
             if ticket.steers and not ticket.cancelled and not self.run.queue.closed:
                 request = v1.ChatRequest.FromString(ticket.request)
                 if self._plan is not None and self._plan.may_be_joined_by(request):
@@ -199,11 +257,3 @@ class RunningTurn:
 
 def _no_steer() -> None:
     return None
-
-
-def describe_message(request: v1.ChatRequest, secrets: Secrets) -> v1.UserMessage:
-    message = v1.UserMessage(text=secrets.redact(request.message), request_id=request.request_id)
-    for item in request.attachments:
-        name, size = secrets.redact(item.name), len(item.data) or None
-        message.attachments.add(media_type=item.media_type, name=name, size_bytes=size)
-    return message

@@ -1,6 +1,8 @@
 """An admitted request: what its caller is reading, or waiting for."""
 
+import os
 import time
+from collections.abc import Mapping
 from typing import Self
 
 import msgspec
@@ -9,9 +11,11 @@ from msgspec import Struct
 from turnwire import v1
 from turnwire.caller import Caller
 from turnwire.events.pending import Effect, SaveRequest, SetState
+from turnwire.scrubbing import Secrets
 from turnwire.store.rows import TurnRow
 
-INBOX = "inbox/"
+_INBOX = "inbox/"
+CANCELLED = v1.Outcome(reason=v1.TURN_END_REASON_CANCELLED)
 
 
 class Ticket(Struct):
@@ -33,18 +37,34 @@ class Ticket(Struct):
     turn: TurnRow | None = None
     """Set when it is taken in."""
     first_seq: int = 0
+    log_version: int = 0
+    """The version of its session's log that it is true of."""
 
     @classmethod
-    def of_turn(cls, turn: TurnRow, first_seq: int = 0) -> Self:
+    def of_turn(cls, turn: TurnRow, log_version: int, first_seq: int = 0) -> Self:
         first_seq = first_seq or turn.first_seq
-        return cls(turn.id, steers=first_seq != turn.first_seq, turn=turn, first_seq=first_seq)
+        steers = first_seq != turn.first_seq
+        return cls(turn.id, steers=steers, turn=turn, first_seq=first_seq, log_version=log_version)
 
-    @classmethod
-    def load(cls, stored: bytes) -> Self:
-        return msgspec.msgpack.decode(stored, type=cls)
+    def is_stale(self, log_version: int) -> bool:
+        ended = self.turn is not None and self.turn.last_seq is not None
+        return self.log_version != log_version and not ended
+
+    def as_turn(self, session_id: str, request: bytes, secrets: Secrets) -> v1.Turn:
+        """How it is listed while it waits."""
+        return v1.Turn(
+            turn_id=self.turn_id,
+            session_id=session_id,
+            state=v1.TURN_STATE_ENDED if self.cancelled else v1.TURN_STATE_QUEUED,
+            outcome=CANCELLED if self.cancelled else None,
+            user_messages=[describe_message(v1.ChatRequest.FromString(request), secrets)],
+            parts=[v1.TurnPart(user_message_index=0)],
+        )
 
     def wait(self, request: v1.ChatRequest, *, busy: bool) -> None:
         interrupts = request.on_busy == v1.ON_BUSY_INTERRUPT
+        # Its readers on other replicas find it by its key once it has left the inbox.
+        self.key = self.key or os.urandom(16)
         self.request = request.SerializeToString()
         self.place = (not interrupts, time.time_ns())
         self.steers = busy and request.on_busy == v1.ON_BUSY_STEER
@@ -52,16 +72,32 @@ class Ticket(Struct):
 
     def take_in(self, turn: TurnRow, first_seq: int) -> list[Effect]:
         """Gives what must be committed with its USER_MESSAGE."""
-        effects: list[Effect] = [SetState(INBOX + self.turn_id, None)] if self.request else []
+        effects: list[Effect] = [SetState(_INBOX + self.turn_id, None)] if self.request else []
         self.turn, self.turn_id, self.first_seq, self.request = turn, turn.id, first_seq, b""
         self.steers = first_seq != turn.first_seq
         return effects + self._request_row()
 
     def while_waiting(self) -> list[Effect]:
         stored = msgspec.msgpack.encode(msgspec.structs.replace(self, unsaved_changes=0))
-        return [SetState(INBOX + self.turn_id, stored), *self._request_row()]
+        return [SetState(_INBOX + self.turn_id, stored), *self._request_row()]
 
     def _request_row(self) -> list[Effect]:
         return [SaveRequest(self.key, self.fingerprint, self.turn_id, self.first_seq)] * bool(
             self.key
         )
+
+
+def stored_tickets(states: Mapping[str, bytes], log_version: int) -> list[Ticket]:
+    return [
+        msgspec.structs.replace(msgspec.msgpack.decode(value, type=Ticket), log_version=log_version)
+        for name, value in states.items()
+        if name.startswith(_INBOX)
+    ]
+
+
+def describe_message(request: v1.ChatRequest, secrets: Secrets) -> v1.UserMessage:
+    message = v1.UserMessage(text=secrets.redact(request.message), request_id=request.request_id)
+    for item in request.attachments:
+        name, size = secrets.redact(item.name), len(item.data) or None
+        message.attachments.add(media_type=item.media_type, name=name, size_bytes=size)
+    return message

@@ -86,9 +86,16 @@ def check_chat(request: v1.ChatRequest, limits: Limits) -> Ask:
     if len(request.attachments) > MAX_ATTACHMENTS:
         raise too_large("attachments", len(request.attachments), MAX_ATTACHMENTS, "entries")
     attachments = [_attachment(at, item) for at, item in enumerate(request.attachments)]
+    ask = read_settings(request)
+    ask.message = UserMessage(text, tuple(attachments)) if has_message else None
+    ask.history = [_history_message(at, item) for at, item in enumerate(request.history)]
+    return ask
+
+
+def read_settings(request: v1.ChatRequest) -> Ask:
     return Ask(
-        UserMessage(text, tuple(attachments)) if has_message else None,
-        [_history_message(at, item) for at, item in enumerate(request.history)],
+        None,
+        [],
         _THINKING[request.thinking],
         _schema("output_schema_json", schema) if (schema := request.output_schema_json) else None,
         _client_tools(request.client_tools) if request.client_tools else {},

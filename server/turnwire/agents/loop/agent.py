@@ -1,7 +1,7 @@
 """The built-in agent, as its author declares it and as it is served."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, get_args
 
@@ -98,6 +98,9 @@ class _ServedLoop(ServedAgent):
             error.model = self._models[0].name
             raise
 
+    def repeatable_tools(self, memos: Mapping[str, str], turn_id: str) -> Container[str]:
+        return {name for name, tool in self._tools.items() if tool.idempotent}
+
     async def work(self, scope: Scope, state: bytes | None) -> Ending | Paused:
         agent = self.agent
         return await Loop(
@@ -124,5 +127,6 @@ def _by_name(tools: Iterable[BaseTool]) -> dict[str, BaseTool]:
     tools = list(tools)
     for name, count in Counter(item.spec.name for item in tools).items():
         if count > 1:
-            raise SetupError(f"an agent has {count} tools named {name}")
+            hint = "rename one, or give an MCPServer a prefix or a list of `tools`"
+            raise SetupError(f"an agent has {count} tools named {name}: {hint}")
     return {item.spec.name: item for item in tools}

@@ -1,6 +1,6 @@
 """Runs the tool calls of one reply side by side, except those that must wait for the client."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from turnwire import v1
 from turnwire.agents.context import ToolError
-from turnwire.agents.endings import Paused, Question
+from turnwire.agents.endings import Interruption, Paused, Question
 from turnwire.agents.output import InvalidOutputError
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import shown_name
@@ -37,7 +37,9 @@ class Round:
         self._scope = scope
         self._tools = tools
 
-    async def run(self, stream_id: str, calls: list[ToolCall]) -> None:
+    async def run(
+        self, stream_id: str, calls: list[ToolCall], begun: Sequence[Execution] = ()
+    ) -> None:
         scope = self._scope
         for call in calls if scope.guardrails.tool else ():
             await scope.guard(scope.guardrails.tool, call.name, parse_arguments(call) or {})
@@ -52,7 +54,23 @@ class Round:
         for execution, (_, problem) in zip(executions, ready, strict=True):
             if problem is not None:
                 execution.fail(problem)
-        await self._execute(executions)
+        await self._execute([*begun, *executions])
+
+    async def take_over(self, cut: Interruption, recorded: Mapping[str, ToolCall]) -> None:
+        """Finishes a round that another server began."""
+        stream_id, begun, not_begun = "", [], []
+        for unfinished in cut.calls:
+            stream_id, call = unfinished.stream_id, recorded[unfinished.id]
+            if call.arguments == "{}":
+                # The record has that in place of arguments that were not valid.
+                call = msgspec.structs.replace(call, arguments=cut.arguments[call.id])
+            if unfinished.state != "executing":
+                not_begun.append(call)
+                continue
+            begun.append(execution := Execution(self._scope, stream_id, call, b""))
+            if not ((tool := self._tools.get(call.name)) and tool.idempotent):
+                execution.fail("The call was interrupted, so its outcome is unknown.")
+        await self.run(stream_id, not_begun, begun)
 
     async def resume(self, waiting: list[Waiting]) -> None:
         scope = self._scope

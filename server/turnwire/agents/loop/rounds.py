@@ -11,7 +11,7 @@ from turnwire import v1
 from turnwire.agents.blocks import mend
 from turnwire.agents.calling import FINISH_REASONS, ModelCaller
 from turnwire.agents.context import TurnContext
-from turnwire.agents.endings import Ending, Paused
+from turnwire.agents.endings import Ending, Interruption, Paused
 from turnwire.agents.loop.calls import Round, Waiting, parse_arguments, sendable
 from turnwire.agents.loop.compaction import compact, split
 from turnwire.agents.output import OutputSchema
@@ -65,13 +65,33 @@ class Loop:
         if not isinstance(instructions, str):
             instructions = await _call(instructions, scope.run.context)
         self._instructions = instructions
-        ending = None if state is None else await self._resume(state)
+        paused = None if state is None else msgspec.msgpack.decode(state, type=_State)
+        ending = None
+        if scope.interruption is not None:
+            ending = await self._take_over(scope.interruption, paused)
+        elif paused is not None:
+            ending = await self._resume(paused)
         while ending is None:
             ending = await self._step()
         return ending
 
-    async def _resume(self, state: bytes) -> Ending | Paused | None:
-        paused = msgspec.msgpack.decode(state, type=_State)
+    async def _take_over(self, cut: Interruption, paused: _State | None) -> Ending | Paused | None:
+        self._rounds = cut.rounds + (paused.rounds + 1 if paused else 0)
+        messages = self.scope.conversation.prompt()
+        last = messages[-1]
+        if isinstance(last, AssistantMessage):
+            if self.output is None:
+                return Ending(text=last.text)
+            return judge_answer(self.scope.run, self.output, last.text)
+        if isinstance(last, UserMessage) and not cut.calls:
+            return None
+        asked = (item.calls for item in messages if isinstance(item, AssistantMessage))
+        unfinished = Round(self.scope, self.tools)
+        await unfinished.take_over(cut, {call.id: call for calls in asked for call in calls})
+        self._rounds -= 1
+        return self._after(unfinished, "")
+
+    async def _resume(self, paused: _State) -> Ending | Paused | None:
         self._rounds = paused.rounds
         resumed = Round(self.scope, self.tools)
         resumed.ends_turn = paused.ends_turn

@@ -32,6 +32,7 @@ class BaseTool(ABC):
             raise SetupError(f"the timeout of the tool {name} must be more than 0")
         self._summaries = summary_policy(options.get("summary_fields"), options.get("summarizer"))
         self._reveal_secrets = options.get("reveal_secrets", False)
+        self.idempotent = options.get("idempotent", False)
         self.approval = options.get("approval", False)
         if callable(self.approval):
             for parameter in inspect.signature(self.approval).parameters.values():

@@ -21,6 +21,8 @@ class ToolOptions(TypedDict, total=False):
     """Its docstring by default."""
     timeout: float
     """Seconds. The server's `tool_timeout` by default."""
+    idempotent: bool
+    """Whether a call that was running when its server died may be run again."""
     approval: bool | Callable[..., bool | Awaitable[bool]]
     """Whether a call waits for the client's approval. A predicate names the arguments it wants."""
     summary_fields: Sequence[str]

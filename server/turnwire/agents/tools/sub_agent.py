@@ -46,6 +46,8 @@ class SubAgent(BaseTool):
     def __init__(self, agent: AnyAgent, **options: Unpack[ToolOptions]) -> None:
         if "name" not in options:
             raise SetupError("a sub-agent needs a name")
+        if options.get("idempotent"):
+            raise SetupError("a sub-agent cannot be idempotent: its own tools would run again")
         self._agent = as_agent(agent, f"the sub-agent {options['name']}")
         description = options.get("description", self._agent.description)
         super().__init__(ToolSpec(options["name"], description, _PARAMETERS), options)

@@ -10,7 +10,7 @@ from pathlib import Path
 from turnwire.errors import SetupError
 
 FORMAT_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"turn")
+APPLICATION_ID = int.from_bytes(b"turn")
 
 
 class Database:
@@ -53,7 +53,7 @@ class Database:
             "SELECT *, (SELECT count(*) FROM sqlite_schema)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if tables and application != _APPLICATION_ID:
+        if tables and application != APPLICATION_ID:
             raise SetupError(f"{self._path} is a database, but not a turnwire store")
         if version > FORMAT_VERSION:
             raise SetupError(
@@ -77,8 +77,8 @@ class Database:
             self.writer.executescript(
                 f"""
                 BEGIN;
-                {files("turnwire.store").joinpath("schema.sql").read_text()}
-                PRAGMA application_id = {_APPLICATION_ID};
+                {files("turnwire.store.sqlite").joinpath("schema.sql").read_text()}
+                PRAGMA application_id = {APPLICATION_ID};
                 PRAGMA user_version = {FORMAT_VERSION};
                 COMMIT;
                 """
