@@ -31,7 +31,10 @@ TIME_FRAMES = """() => {
 
 
 def model(opening: str, separator: str) -> ScriptedModel:
-    burst = [Say(separator, *[" word"] * (BURST - 1)), Wait(BURST / TOKENS_A_SECOND)]
+    burst: list[Say | Wait] = [
+        Say(separator, *[" word"] * (BURST - 1)),
+        Wait(BURST / TOKENS_A_SECOND),
+    ]
     return ScriptedModel([Say(opening), *burst * (TOKENS // BURST)])
 
 

@@ -11,8 +11,9 @@ import pytest
 import trustme
 
 from tests.http.serving import RPC, bearer, checked, refusal_of, served, sse_events, sse_messages
+from tests.support.turns import eventually
 from turnwire import Agent, Auth, Limits, Tls, ToolError
-from turnwire.testing import Call, ScriptedModel, Wait
+from turnwire.testing import Call, Say, ScriptedModel, Wait
 
 SECRET, ALICE, BOB = "s" * 32, "alice+key/0123456789==", "bob-key-0123456789"
 AUTH = Auth(
@@ -90,11 +91,21 @@ async def test_the_cookie_only_reads_events():
 
 async def test_streams_end_when_the_token_expires():
     async with served(agent(Wait()), auth=AUTH) as server:
-        headers = bearer(token(2))
+        headers = bearer(token(3))
         async with server.chat(headers) as response, server.socket(headers=headers) as socket:
             assert "TOKEN_EXPIRED" in [m async for m in sse_messages(response)][-1]["data"]
             assert (await socket.raw.receive_json())["error"]["reason"].endswith("TOKEN_EXPIRED")
             assert (await socket.raw.receive()).data == aiohttp.WSCloseCode.POLICY_VIOLATION
+
+
+@pytest.mark.slow
+async def test_a_stalled_reader_is_cut_off_when_its_token_expires():
+    async with served(agent(Say(*["x" * 100_000] * 120)), auth=AUTH) as server:
+        headers = bearer(token(4))
+        async with server.chat(headers), server.socket(headers=headers) as socket:
+            await socket.start("1", "Chat", message="hi")
+            await eventually(lambda: len(server.stalled_transports()) == 2)
+            await eventually(lambda: not server.stalled_transports())
 
 
 async def test_a_passing_refusal_does_not_make_an_event_source_give_up():
