@@ -5,6 +5,7 @@ package turnwire
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"iter"
@@ -33,6 +34,7 @@ type Option func(*settings)
 
 type settings struct {
 	token            string
+	renewToken       func(context.Context) (string, error)
 	transport        credentials.TransportCredentials
 	reconnectTimeout time.Duration
 	answerTimeout    time.Duration
@@ -43,6 +45,12 @@ type settings struct {
 // TLS on, unless [WithoutTLS] is given.
 func WithToken(token string) Option {
 	return func(s *settings) { s.token = token }
+}
+
+// WithTokenFunc is like [WithToken], but asks for the token at every attempt, so a stream outlasts
+// its expiry. It can be called concurrently.
+func WithTokenFunc(token func(context.Context) (string, error)) Option {
+	return func(s *settings) { s.renewToken = token }
 }
 
 // WithTLS turns TLS on. A nil config trusts the system's roots.
@@ -82,11 +90,11 @@ func NewClient(address string, options ...Option) (*Client, error) {
 		option(&s)
 	}
 	if !printable.MatchString(s.token) {
-		return nil, errors.New("turnwire: the token must be printable ASCII, without spaces or line breaks")
+		return nil, errBadToken
 	}
 	if s.transport == nil {
 		s.transport = insecure.NewCredentials()
-		if s.token != "" && !loopback.MatchString(address) {
+		if (s.token != "" || s.renewToken != nil) && !loopback.MatchString(address) {
 			s.transport = credentials.NewTLS(nil)
 		}
 	}
@@ -102,7 +110,7 @@ func (c *Client) Close() error {
 	return c.connection.close()
 }
 
-// Ask runs a turn and returns it. Unless the agent finished, the error is a [*TurnFailedError].
+// Ask runs a turn and returns it. Its errors are those of [TurnStream.Result].
 func (c *Client) Ask(ctx context.Context, request *turnwirev1.ChatRequest, options ...ChatOption) (*turnwirev1.Turn, error) {
 	stream, err := c.Chat(ctx, request, options...)
 	if err != nil {
@@ -114,14 +122,30 @@ func (c *Client) Ask(ctx context.Context, request *turnwirev1.ChatRequest, optio
 // Watch reads a session's stored events, one turn to its end, or all that follows. An error is
 // the last item. Leaving the loop or ending ctx never cancels a turn.
 func (c *Client) Watch(ctx context.Context, request *turnwirev1.WatchRequest) iter.Seq2[*turnwirev1.StreamEvent, error] {
-	return func(yield func(*turnwirev1.StreamEvent, error) bool) {
-		r := newReader(ctx, c.connection, proto.CloneOf(request))
-		defer r.hangUp()
-		for {
-			event, err := r.next()
-			if (event == nil && err == nil) || !yield(event, err) || err != nil {
-				return
+	return c.connection.watch(ctx, request, false)
+}
+
+// ForkSession copies a session up to the end of a turn.
+func (c *Client) ForkSession(ctx context.Context, request *turnwirev1.ForkSessionRequest, options ...grpc.CallOption) (*turnwirev1.ForkSessionResponse, error) {
+	if request.GetNewSessionId() != "" {
+		return c.ChatServiceClient.ForkSession(ctx, request, options...)
+	}
+	// With an id made here, a second attempt cannot make a second copy.
+	request = proto.CloneOf(request)
+	request.NewSessionId = rand.Text()
+	reply, err := c.ChatServiceClient.ForkSession(ctx, request, options...)
+	if refusal, ok := errors.AsType[*Error](err); !ok || refusal.Reason != turnwirev1.ErrorReason_ERROR_REASON_SESSION_EXISTS {
+		return reply, err
+	}
+	for listing := new(turnwirev1.ListSessionsRequest); ; {
+		page, listErr := c.ListSessions(ctx, listing, options...)
+		for _, session := range page.GetSessions() {
+			if session.SessionId == request.NewSessionId {
+				return &turnwirev1.ForkSessionResponse{Session: session}, nil
 			}
+		}
+		if listing.PageToken = page.GetNextPageToken(); listing.PageToken == "" {
+			return nil, errors.Join(listErr, err)
 		}
 	}
 }

@@ -128,7 +128,7 @@ func TestADeadlineCancelsATurnThatNobodyReads(t *testing.T) {
 	ctx, stop := context.WithTimeout(t.Context(), 500*time.Millisecond)
 	defer stop()
 	turn := chat(t, ctx, client, "quiet")
-	if id := <-service.cancelled; id != turn.TurnID {
+	if id := <-service.cancelled; id != turn.TurnID() {
 		t.Errorf("cancelled %q", id)
 	}
 	if err := firstError(turn); !errors.Is(err, context.DeadlineExceeded) {

@@ -3,8 +3,10 @@ package turnwire
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +27,13 @@ const (
 	longestDelay        = 2 * time.Second
 )
 
-var errSilent = errors.New("went silent")
+var (
+	errSilent   = errors.New("went silent")
+	errBadToken = errors.New("turnwire: the token must be printable ASCII, without spaces or line breaks")
+)
+
+// patient is the call option that sets retries.patient.
+type patient struct{ grpc.EmptyCallOption }
 
 // connection is the channel to one server, replaced when it goes silent.
 type connection struct {
@@ -70,11 +78,21 @@ func (c *connection) close() error {
 	return channel.Close()
 }
 
-func (c *connection) authorize(ctx context.Context) context.Context {
-	if c.token == "" {
-		return ctx
+func (c *connection) authorize(ctx context.Context) (context.Context, error) {
+	token := c.token
+	if c.renewToken != nil {
+		var err error
+		if token, err = c.renewToken(ctx); err != nil {
+			return nil, fmt.Errorf("turnwire: getting a token: %w", err)
+		}
 	}
-	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.token)
+	if !printable.MatchString(token) {
+		return nil, errBadToken
+	}
+	if token == "" {
+		return ctx, nil
+	}
+	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token), nil
 }
 
 // explain gives the error to report for a call on channel that failed under ctx.
@@ -98,7 +116,7 @@ func (c *connection) explain(ctx context.Context, channel *grpc.ClientConn, err 
 
 // Invoke makes a unary call, again if need be.
 func (c *connection) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
-	retries := retries{connection: c}
+	retries := retries{connection: c, patient: slices.Contains(options, grpc.CallOption(patient{}))}
 	for {
 		err := c.invokeOnce(ctx, method, request, reply, options)
 		if err == nil {
@@ -128,11 +146,14 @@ func (c *connection) invokeOnce(ctx context.Context, method string, request, rep
 	if err != nil {
 		return err
 	}
+	if ctx, err = c.authorize(ctx); err != nil {
+		return err
+	}
 	// A timer and not a deadline, which the server would learn of and could report first.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer time.AfterFunc(c.answerTimeout, func() { cancel(errSilent) }).Stop()
-	if err := channel.Invoke(c.authorize(ctx), method, request, reply, options...); err != nil {
+	if err := channel.Invoke(ctx, method, request, reply, options...); err != nil {
 		return c.explain(ctx, channel, err)
 	}
 	return nil
@@ -144,12 +165,16 @@ func (c *connection) NewStream(ctx context.Context, desc *grpc.StreamDesc, metho
 	if err != nil {
 		return nil, err
 	}
-	return channel.NewStream(c.authorize(ctx), desc, method, options...)
+	if ctx, err = c.authorize(ctx); err != nil {
+		return nil, err
+	}
+	return channel.NewStream(ctx, desc, method, options...)
 }
 
 // retries paces the attempts at one call: at once, then ever more slowly, then no more.
 type retries struct {
 	connection *connection
+	patient    bool // Work is under way, so a full server is waited for rather than reported.
 	failures   int
 	since      time.Time
 }
@@ -164,13 +189,22 @@ func (r *retries) wait(ctx context.Context, err error) error {
 		timeout = min(timeout, firstContactTimeout)
 	}
 	left := timeout - time.Since(r.since)
-	if !isTransient(err) || left <= 0 {
+	refusal, ok := errors.AsType[*Error](err)
+	if !ok || left <= 0 {
+		return err
+	}
+	var asked time.Duration
+	if r.patient {
+		asked = refusal.RetryDelay
+	}
+	renewable := refusal.Reason == turnwirev1.ErrorReason_ERROR_REASON_TOKEN_EXPIRED && r.connection.renewToken != nil
+	if !refusal.isTransient() && asked == 0 && !renewable {
 		return err
 	}
 	delay := min(firstDelay*(1<<min(r.failures, 10)-1), longestDelay)
 	r.failures++
 	select {
-	case <-time.After(min(delay-rand.N(delay/2+1), left)):
+	case <-time.After(min(delay-rand.N(delay/2+1)+asked, left)):
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

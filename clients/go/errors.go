@@ -1,6 +1,7 @@
 package turnwire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -51,11 +52,28 @@ func (e *TurnFailedError) Error() string {
 	return text
 }
 
+// InputRequiredError says that a turn waits for answers that no handler gives.
+type InputRequiredError struct {
+	// Turn has the requests, in Pending. Send their answers in the session's next request.
+	Turn *turnwirev1.Turn
+}
+
+func (e *InputRequiredError) Error() string {
+	var names []string
+	for _, request := range e.Turn.GetPending() {
+		names = append(names, cmp.Or(request.Tool, "an interrupt"))
+	}
+	return "turnwire: the turn waits for answers: " + strings.Join(names, ", ")
+}
+
 func fromStatus(s *status.Status) *Error {
 	e := &Error{Code: s.Code(), Message: s.Message()}
 	if strings.HasPrefix(e.Message, "grpc: error while marshaling") {
 		// Such as a string that is not UTF-8. gRPC says Internal, which would be tried again.
 		e.Code = codes.InvalidArgument
+	} else if e.Code == codes.Canceled {
+		// The caller's own cancel is reported as its context's cause, so this stream was reset.
+		e.Code = codes.Unavailable
 	}
 	for _, detail := range s.Details() {
 		switch detail := detail.(type) {
@@ -71,13 +89,9 @@ func fromStatus(s *status.Status) *Error {
 	return e
 }
 
-func isTransient(err error) bool {
-	e, ok := errors.AsType[*Error](err)
-	if !ok {
-		return false
-	}
+func (e *Error) isTransient() bool {
 	switch e.Code {
-	case codes.Canceled, codes.Internal, codes.Unknown:
+	case codes.Internal, codes.Unknown:
 		// A broken connection or a proxy can look like any of these.
 		return e.Reason == turnwirev1.ErrorReason_ERROR_REASON_UNSPECIFIED
 	default:

@@ -3,11 +3,14 @@ package turnwire
 import (
 	"context"
 	"io"
+	"iter"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 
 	"turnwire.invalid/turnwire/turnwirev1"
 )
@@ -20,13 +23,20 @@ type reader struct {
 	ctx        context.Context
 	connection *connection
 	position   *turnwirev1.WatchRequest
-	// chat, if set, gives the request to send for as long as the position names no turn.
-	chat    func() *turnwirev1.ChatRequest
-	retries retries
-	call    *call
-	unread  []*turnwirev1.StreamEvent
-	ended   bool // The last event has been received.
-	err     error
+	// chat, if set, is the request to send for as long as the position names no turn.
+	chat        *turnwirev1.ChatRequest
+	name        atomic.Pointer[turnName] // For other goroutines, which may not read position.
+	hasAttached bool
+	retries     retries
+	call        *call
+	unread      []*turnwirev1.StreamEvent
+	ended       bool // The last event has been received.
+	err         error
+}
+
+type turnName struct {
+	sessionID, turnID string
+	joined            bool // The request steers a turn that another one started.
 }
 
 // call is one attempt at a stream.
@@ -41,7 +51,32 @@ type call struct {
 }
 
 func newReader(ctx context.Context, c *connection, position *turnwirev1.WatchRequest) *reader {
-	return &reader{ctx: ctx, connection: c, position: position, retries: retries{connection: c}}
+	r := &reader{ctx: ctx, connection: c, position: position, retries: retries{connection: c}}
+	r.setName(turnName{sessionID: position.SessionId, turnID: position.TurnId})
+	return r
+}
+
+func (c *connection) watch(ctx context.Context, request *turnwirev1.WatchRequest, patient bool) iter.Seq2[*turnwirev1.StreamEvent, error] {
+	return func(yield func(*turnwirev1.StreamEvent, error) bool) {
+		r := newReader(ctx, c, proto.CloneOf(request))
+		r.retries.patient = patient
+		defer r.hangUp()
+		for {
+			event, err := r.next()
+			if (event == nil && err == nil) || !yield(event, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (r *reader) setName(name turnName) {
+	r.position.SessionId, r.position.TurnId = name.sessionID, name.turnID
+	r.name.Store(&name)
+}
+
+func (r *reader) unnamed() bool {
+	return r.chat != nil && r.position.TurnId == ""
 }
 
 // next gives the next event of a known kind, or nil after the last.
@@ -72,6 +107,12 @@ func (r *reader) step() {
 	if err == nil {
 		return
 	}
+	if err == io.EOF && r.unnamed() && r.chat.AfterSeq > 1 {
+		// A repeat from its turn's end has no event to name a steer's turn. So read it again.
+		r.chat.AfterSeq = 1
+		r.hangUp()
+		return
+	}
 	r.ended = r.ended || err == io.EOF
 	if call := r.call; call != nil && !r.ended {
 		err = r.connection.explain(call.ctx, call.channel, err)
@@ -90,16 +131,19 @@ func (r *reader) attach() error {
 	if err != nil {
 		return err
 	}
+	ctx, err := r.connection.authorize(r.ctx)
+	if err != nil {
+		return err
+	}
 	c := &call{channel: channel, silence: r.connection.answerTimeout}
-	c.ctx, c.cancel = context.WithCancelCause(r.connection.authorize(r.ctx))
+	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	c.watchdog = time.AfterFunc(c.silence, func() { c.cancel(errSilent) })
 	defer c.watchdog.Stop()
 	r.call = c
 
 	// Once the turn has a name, Watch spares sending the message and its attachments again.
-	starting := r.chat != nil && r.position.TurnId == ""
-	if stub := turnwirev1.NewChatServiceClient(channel); starting {
-		c.stream, err = stub.Chat(c.ctx, r.chat())
+	if stub := turnwirev1.NewChatServiceClient(channel); r.unnamed() {
+		c.stream, err = stub.Chat(c.ctx, r.chat)
 	} else {
 		c.stream, err = stub.Watch(c.ctx, r.position)
 	}
@@ -119,9 +163,9 @@ func (r *reader) attach() error {
 	c.silence = 2*time.Duration(heartbeat)*time.Millisecond + time.Second
 	c.attachedAt = time.Now()
 	r.connection.hasAnswered.Store(true)
-	if starting {
-		r.position.SessionId = header(headers, "turnwire-session-id")
-		r.position.TurnId = header(headers, "turnwire-turn-id")
+	r.hasAttached, r.retries.patient = true, true
+	if r.unnamed() {
+		r.setName(turnName{sessionID: header(headers, "turnwire-session-id"), turnID: header(headers, "turnwire-turn-id")})
 	}
 	return nil
 }
@@ -135,10 +179,16 @@ func (r *reader) receive() error {
 		return err
 	}
 	r.retries.failures = 0
-	if r.unread = frame.Events; len(r.unread) > 0 {
-		last := r.unread[len(r.unread)-1]
-		r.position.AfterSeq = last.Seq
-		r.ended = r.position.TurnId != "" && last.Kind == turnwirev1.StreamKind_STREAM_KIND_TURN_END
+	if len(frame.Events) == 0 {
+		return nil
+	}
+	first, last := frame.Events[0], frame.Events[len(frame.Events)-1]
+	if r.unnamed() {
+		r.setName(turnName{first.SessionId, first.TurnId, first.Kind != turnwirev1.StreamKind_STREAM_KIND_TURN_START})
+	}
+	r.ended = r.position.TurnId != "" && last.Kind == turnwirev1.StreamKind_STREAM_KIND_TURN_END
+	if first.Seq > r.position.AfterSeq {
+		r.unread, r.position.AfterSeq = frame.Events, last.Seq
 	}
 	return nil
 }

@@ -4,21 +4,15 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"iter"
 	"sync"
-	"sync/atomic"
-	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"turnwire.invalid/turnwire/turnwirev1"
 )
 
-// How long a caller that has left waits for its turn to be cancelled.
-const cancelTimeout = 5 * time.Second
+var errCancelled = errors.New("turnwire: the turn was cancelled")
 
 // ChatOption changes one call of [Client.Chat] or [Client.Ask].
 type ChatOption func(*TurnStream)
@@ -28,22 +22,24 @@ func Detach() ChatOption {
 	return func(t *TurnStream) { t.detach = true }
 }
 
-// TurnStream is one running turn. One goroutine may read it, and any may Cancel or Close it.
+// TurnStream is a running turn, and the turns in which its handlers answer it. One goroutine may
+// read it, and any may Cancel or Close it.
 type TurnStream struct {
-	SessionID string
-	TurnID    string
-	RequestID string
+	connection *connection
+	ctx        context.Context // The caller's.
+	requestID  string
+	detach     bool
+	handlers   handlers
 
-	client   *Client
-	ctx      context.Context // The caller's.
-	detach   bool
-	reader   *reader
+	// These belong to the goroutine that reads.
 	answer   answer
-	hangUp   context.CancelCauseFunc
-	admitted chan struct{} // Closed once the ids are set, or never will be.
-	over     atomic.Bool   // The turn has ended, or is out of reach.
-	leave    func() error  // Runs once.
-	unwatch  func() bool
+	finished *turnwirev1.Turn // The last turn, if it has been fetched.
+	err      error
+
+	mu           sync.Mutex // Guards the rest.
+	current      *exchange
+	stopped      error // Why no more is to be answered.
+	stopHandlers context.CancelCauseFunc
 }
 
 // Chat starts a turn, and returns once the server has stored the message. If ctx ends or the
@@ -59,119 +55,151 @@ func (c *Client) Chat(ctx context.Context, request *turnwirev1.ChatRequest, opti
 	if request.RequestId == "" {
 		request.RequestId = rand.Text()
 	}
-	t := &TurnStream{RequestID: request.RequestId, client: c, ctx: ctx, admitted: make(chan struct{})}
+	t := &TurnStream{connection: c.connection, ctx: ctx, requestID: request.RequestId}
+	t.answer.byID = map[string]*textStream{}
 	for _, option := range options {
 		option(t)
 	}
-
-	// Only the headers name the turn, so the call must outlive a caller who leaves before them.
-	callCtx, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
-	r := newReader(callCtx, c.connection, &turnwirev1.WatchRequest{AfterSeq: request.AfterSeq})
-	r.chat = func() *turnwirev1.ChatRequest {
-		if ctx.Err() != nil {
-			// This can find the turn, but not start it.
-			request.AfterSeq = max(request.AfterSeq, 1)
-		}
-		return request
-	}
-	t.reader, t.hangUp, t.leave = r, hangUp, sync.OnceValue(t.cancelUnlessOver)
-	t.unwatch = context.AfterFunc(ctx, func() { _ = t.leave() }) // Close reports the error.
-
-	for r.position.TurnId == "" && r.err == nil && !r.ended {
-		r.step()
-	}
-	t.SessionID, t.TurnID = r.position.SessionId, r.position.TurnId
-	close(t.admitted)
-	if r.err != nil || ctx.Err() != nil {
-		return nil, t.fail(r.err)
+	t.handlers.declare(request)
+	t.current = newExchange(ctx, c.connection, t.detach, &turnwirev1.WatchRequest{AfterSeq: request.AfterSeq}, request)
+	if err := t.current.admit(); err != nil {
+		return nil, err
 	}
 	return t, nil
 }
 
-// Events gives the turn's events, each once and in order. An error is the last item. After a
-// break, another loop goes on from the next event.
+// SessionID names the turn's session.
+func (t *TurnStream) SessionID() string { return t.exchange().reader.name.Load().sessionID }
+
+// TurnID names the turn that is being read. A steer has none until its first event.
+func (t *TurnStream) TurnID() string { return t.exchange().reader.name.Load().turnID }
+
+// RequestID is the one under which the request can be sent again.
+func (t *TurnStream) RequestID() string { return t.requestID }
+
+// Events gives the events, each once and in order, and runs the handlers when they are needed. An
+// error is the last item. After a break, another loop goes on from the next event.
 func (t *TurnStream) Events() iter.Seq2[*turnwirev1.StreamEvent, error] {
 	return func(yield func(*turnwirev1.StreamEvent, error) bool) {
-		for {
-			event, err := t.reader.next()
-			if t.reader.ended || err != nil && t.reader.ctx.Err() == nil {
-				t.over.Store(true)
+		for e := t.exchange(); t.err == nil; {
+			event, err := e.next()
+			if event != nil {
+				if !yield(event, nil) {
+					return
+				}
+				continue
 			}
-			if event == nil && err == nil {
-				_ = t.Close() // There is nothing to cancel, so it cannot fail.
-				return
-			}
-			if err != nil || t.ctx.Err() != nil {
-				yield(nil, t.fail(err))
-				return
-			}
-			if !yield(event, nil) {
-				return
+			if t.err = err; err == nil {
+				if e, t.err = t.goOn(e); e == nil && t.err == nil {
+					return
+				}
 			}
 		}
+		yield(nil, t.err)
 	}
 }
 
-// Result reads on to the end and fetches the turn. Unless the agent finished, the error is a
-// [*TurnFailedError].
+// Result reads on to the end and fetches the last turn. If that waits for answers, the error is an
+// [*InputRequiredError]. Otherwise, unless the agent finished, it is a [*TurnFailedError].
 func (t *TurnStream) Result() (*turnwirev1.Turn, error) {
 	for _, err := range t.Events() {
 		if err != nil {
 			return nil, err
 		}
 	}
-	reply, err := t.client.GetTurn(t.ctx, &turnwirev1.GetTurnRequest{SessionId: t.SessionID, TurnId: t.TurnID})
-	if err != nil {
-		return nil, err
+	turn := t.finished
+	if turn == nil {
+		var err error
+		if turn, err = t.exchange().fetch(t.ctx); err != nil {
+			return nil, err
+		}
 	}
-	switch reply.GetTurn().GetOutcome().GetReason() {
+	switch turn.GetOutcome().GetReason() {
 	case turnwirev1.TurnEndReason_TURN_END_REASON_COMPLETED, turnwirev1.TurnEndReason_TURN_END_REASON_TOOL_TERMINATED:
-		return reply.GetTurn(), nil
+		return turn, nil
+	case turnwirev1.TurnEndReason_TURN_END_REASON_INPUT_REQUIRED:
+		return nil, &InputRequiredError{Turn: turn}
 	default:
-		return nil, &TurnFailedError{Turn: reply.GetTurn()}
+		return nil, &TurnFailedError{Turn: turn}
 	}
 }
 
-// Cancel stops the turn. Its closing events can still be read.
+// Cancel stops the turn and its handlers. Its closing events can still be read.
 func (t *TurnStream) Cancel(ctx context.Context) (*turnwirev1.Outcome, error) {
-	reply, err := t.client.CancelTurn(ctx, &turnwirev1.CancelTurnRequest{SessionId: t.SessionID, TurnId: t.TurnID})
-	return reply.GetOutcome(), err
+	return t.stop(errCancelled).cancel(ctx)
 }
 
 // Close releases the stream and, unless it is detached, cancels a turn that has not ended. It
 // fails only if that turn may still be running.
 func (t *TurnStream) Close() error {
-	t.unwatch()
-	return t.leave()
+	return t.stop(ErrClosed).close()
 }
 
-// fail closes the stream and gives the error to report, in which the caller's own reason comes first.
-func (t *TurnStream) fail(err error) error {
-	if t.ctx.Err() != nil {
-		err = context.Cause(t.ctx)
-	}
-	if closeErr := t.Close(); closeErr != nil {
-		return errors.Join(err, closeErr)
-	}
-	return err
+func (t *TurnStream) exchange() *exchange {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.current
 }
 
-func (t *TurnStream) cancelUnlessOver() error {
-	ctx, stop := context.WithTimeout(context.WithoutCancel(t.ctx), cancelTimeout)
-	defer stop()
-	if !t.detach {
-		select {
-		case <-t.admitted:
-		case <-ctx.Done():
+// stop gives the exchange after which there will be no other.
+func (t *TurnStream) stop(cause error) *exchange {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stopped = cause
+	if t.stopHandlers != nil {
+		t.stopHandlers(cause)
+	}
+	return t.current
+}
+
+// goOn gives the exchange that answers one that has ended, or nil if there is to be none.
+func (t *TurnStream) goOn(ended *exchange) (*exchange, error) {
+	// A turn that a steer has joined is answered by whoever started it.
+	if t.handlers.empty() || ended.reader.name.Load().joined || t.finished != nil {
+		return nil, nil
+	}
+	ctx, stop := context.WithCancelCause(t.ctx)
+	defer stop(nil)
+	t.mu.Lock()
+	if t.stopHandlers = stop; t.stopped != nil {
+		stop(t.stopped)
+	}
+	t.mu.Unlock()
+
+	position, request, err := t.plan(ctx, ended)
+
+	t.mu.Lock()
+	if t.stopped != nil || err != nil || position == nil {
+		defer t.mu.Unlock()
+		if t.stopped == errCancelled {
+			return nil, nil
+		}
+		return nil, err
+	}
+	next := newExchange(t.ctx, t.connection, t.detach, position, request)
+	next.reader.retries.patient = true
+	t.current, t.finished = next, nil
+	t.mu.Unlock()
+	return next, next.admit()
+}
+
+// plan says where to read on, if anywhere, and with what request if the turn is not yet answered.
+func (t *TurnStream) plan(ctx context.Context, ended *exchange) (*turnwirev1.WatchRequest, *turnwirev1.ChatRequest, error) {
+	turn, err := ended.fetch(ctx)
+	if t.finished = turn; err != nil || !isPaused(turn) || !t.handlers.cover(turn.Pending) {
+		return nil, nil, err
+	}
+	// Any process that picks this turn up makes the same id, and so can see that it is answered.
+	requestID := "answers:" + turn.TurnId
+	position := &turnwirev1.WatchRequest{SessionId: turn.SessionId, AfterSeq: max(ended.reader.position.AfterSeq, turn.LastSeq)}
+	for event, err := range t.connection.watch(ctx, &turnwirev1.WatchRequest{SessionId: turn.SessionId, AfterSeq: turn.LastSeq}, true) {
+		if message := event.GetUserMessage(); message.GetRequestId() == requestID {
+			position.TurnId = event.TurnId
+			return position, nil, nil
+		} else if message != nil || err != nil {
+			return nil, nil, err
 		}
 	}
-	t.hangUp(ErrClosed)
-	<-t.admitted
-	if t.detach || t.over.Load() || t.TurnID == "" {
-		return nil
-	}
-	if _, err := t.Cancel(ctx); err != nil && status.Code(err) != codes.NotFound {
-		return fmt.Errorf("turnwire: turn %s could not be cancelled, and may still be running: %w", t.TurnID, err)
-	}
-	return nil
+	answers, err := t.handlers.answer(ctx, turn.Pending)
+	return position, &turnwirev1.ChatRequest{SessionId: turn.SessionId, RequestId: requestID, Answers: answers}, err
 }

@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from turnwire import Agent, ToolContext, ToolError, tool
+from turnwire import Agent, SubAgent, ToolContext, ToolError, tool
 from turnwire.testing import Call, Fail, Say, ScriptedModel, Stop, Think, Wait
 
 # A title, a clipboard write, an 8-bit CSI, a carriage return, a bidi override and rich's markup.
@@ -37,6 +37,21 @@ async def hang(ctx: ToolContext) -> None:
     """Never return."""
     await ctx.progress("hanging on")
     await asyncio.Event().wait()
+
+
+@tool(approval=True)
+def pay(to: str) -> str:
+    """Pay, if allowed."""
+    return "paid in full"
+
+
+async def chorus(turn):
+    async def sing(*words):
+        for word in words:
+            await turn.say(word)
+            await asyncio.sleep(0)
+
+    await turn.gather(sing("One, ", "two."), sing("Un, ", "deux."))
 
 
 def tools_then(first, then):
@@ -78,6 +93,8 @@ def wait_if_asked(request):
     return [Say("so far"), Call("hang")] if request.messages[-1].text == "wait" else "Still here."
 
 
+cashier = Agent(tools_then(["I will\npay.", Call("pay", {"to": "Ada"})], "Settled."), tools=[pay])
+
 agent = {
     "shop": Agent(
         model=tools_then(
@@ -103,6 +120,18 @@ agent = {
         ),
         tools=[shout, refuse],
     ),
+    "manager": Agent(
+        model=tools_then(["Asking.", Call("cashier", {"task": "Pay"})], "All done."),
+        tools=[SubAgent(cashier, name="cashier")],
+    ),
+    "spender": Agent(
+        model=tools_then(
+            [Call("pay", json.dumps({"to": to}, ensure_ascii=False)) for to in ("Ada", HOSTILE)],
+            "Done.",
+        ),
+        tools=[pay],
+    ),
+    "chorus": chorus,
     "flaky": Agent(model=flaky(), retry_delay=0.01),
     "broken": Agent(model=always(Fail(reason="quota", message="no credit left"))),
     "cut": Agent(model=always([Say("Half a"), Stop("length")])),

@@ -3,13 +3,16 @@
 The first line of input is a JSON list of jobs, which run at once, each with its own client. A
 second line aborts them. The output is a JSON list of reports.
 
-A job has `address`, `token`, `roots` (PEM), `reconnectMs`, `answerMs`, `call` (chat, text, ask,
-watch, cancel or delete), `request` (ProtoJSON) and `detach`. At an event of the kind `at`, the
-driver does `do`: cancel (and read on), abort, or leave the loop.
+A job has `address`, `token` (or `tokens`, for a function that gives them in turn, then the last),
+`roots` (PEM), `reconnectMs`, `answerMs`, `call` (chat, text, ask, watch, cancel, delete or fork),
+`request` (ProtoJSON) and `detach`. At an event of the kind `at`, the driver does `do`: cancel (and
+read on), abort, or leave the loop. `handlers` names some of those in `handlers` below. The tool
+linger does what `linger` says, abort or cancel, and waits to be stopped.
 
-A report has `events` and `turn` (ProtoJSON), `summaries` (each execution's, read as the language
-would, or null), `changes` (pairs of text and withdrawn) and `error`: "failed", "aborted", or a
-status with `code`, `reason`, `metadata` and `retryMs`.
+A report has `events`, `turn` and `session` (ProtoJSON), `summaries` (each execution's, read as the
+language would, or null), `changes` (pairs of text and withdrawn), `handled` (a line for each run
+of a handler) and `error`: "failed", "input", "aborted", "handler", or a status with `code`,
+`reason`, `metadata` and `retryMs`.
 """
 
 import asyncio
@@ -20,7 +23,51 @@ import grpc
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from turnwire import v1
-from turnwire.client import Client, TurnFailed, TurnwireError
+from turnwire.client import Client, InputRequired, TurnFailed, TurnwireError
+
+
+class HandlerError(Exception):
+    pass
+
+
+def handlers(job, report, cancel=None):
+    note, caller = report["handled"].append, asyncio.current_task()
+
+    def locate(who: str):
+        note("locate")
+        return {who[:9]: "Oslo 😀"}
+
+    def explode():
+        note("explode")
+        raise HandlerError("no signal 📡")
+
+    async def linger():
+        note("linger")
+        try:
+            (cancel if job["linger"] == "cancel" else caller.cancel)()
+            await asyncio.Event().wait()
+        finally:
+            note("linger stopped")
+
+    def decide(word):
+        return lambda request: note(f"{word} {request.tool}") or word == "approve"
+
+    async def interrupt(request):
+        note("interrupt")
+        return [json.loads(request.value_json), 12]
+
+    def failing(request):
+        note("failing")
+        raise HandlerError("no signal 📡")
+
+    options = {
+        "tools": {"tools": [locate, explode, linger]},
+        "approve": {"approve": decide("approve")},
+        "decline": {"approve": decide("decline")},
+        "interrupt": {"on_interrupt": interrupt},
+        "failing": {"approve": failing, "on_interrupt": failing},
+    }
+    return {key: value for name in job.get("handlers", ()) for key, value in options[name].items()}
 
 
 def arguments(job, request):
@@ -38,7 +85,10 @@ def record(event, job, report):
 async def perform(job, client, report):
     match job["call"]:
         case "ask":
-            return await client.ask(**arguments(job, v1.ChatRequest()))
+            return await client.ask(**arguments(job, v1.ChatRequest()), **handlers(job, report))
+        case "fork":
+            session = await client.fork_session(**arguments(job, v1.ForkSessionRequest()))
+            report["session"] = MessageToDict(session)
         case "cancel":
             await client.cancel_turn(**arguments(job, v1.CancelTurnRequest()))
         case "delete":
@@ -54,7 +104,9 @@ async def perform(job, client, report):
 
 
 async def chat(job, client, report):
-    request = {"message": "", **arguments(job, v1.ChatRequest())}
+    cancels = []
+    request = arguments(job, v1.ChatRequest())
+    request |= handlers(job, report, lambda: cancels.append(asyncio.create_task(turn.cancel())))
     async with client.chat(**request, detach=job.get("detach", False)) as turn:
         if job["call"] == "text":
             report["changes"] = [change async for change in turn.text()]
@@ -66,14 +118,16 @@ async def chat(job, client, report):
                     asyncio.current_task().cancel()
                 case "cancel":
                     await turn.cancel()
+        await asyncio.gather(*cancels)
         return await turn.result()
 
 
 async def run(job):
-    report = {"events": [], "summaries": []}
+    report = {"events": [], "summaries": [], "handled": []}
+    tokens = iter(job.get("tokens", ()))
     client = Client(
         job["address"],
-        token=job.get("token"),
+        token=(lambda: next(tokens, job["tokens"][-1])) if "tokens" in job else job.get("token"),
         tls=grpc.ssl_channel_credentials(job["roots"].encode()) if "roots" in job else None,
         reconnect_timeout=job["reconnectMs"] / 1000,
         answer_timeout=job["answerMs"] / 1000,
@@ -91,6 +145,10 @@ async def run(job):
         }
     except TurnFailed as error:
         report.update(turn=MessageToDict(error.turn), error="failed")
+    except InputRequired as error:
+        report.update(turn=MessageToDict(error.turn), error="input")
+    except HandlerError:
+        report["error"] = "handler"
     except asyncio.CancelledError:
         report["error"] = "aborted"
     return report

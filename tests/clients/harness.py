@@ -51,6 +51,7 @@ async def drive(language, jobs, abort_when=None):
     reports = json.loads(output)
     for report in reports:
         report["events"] = [ParseDict(e, v1.StreamEvent()) for e in report.get("events", ())]
+        report["handled"] = sorted(report.get("handled", ()))
         if "turn" in report:
             report["turn"] = ParseDict(report["turn"], v1.Turn())
     return reports
@@ -74,8 +75,18 @@ async def raw_stub(address):
 
 async def start_turn(stub, session_id, script):
     call = stub.Chat(v1.ChatRequest(message=message_for(script), session_id=session_id))
-    await call.read()
+    # Only a steer that comes after the first model call has begun is certain to wait.
+    async for frame in call:
+        if any(event.kind == v1.STREAM_KIND_MODEL_CALL_END for event in frame.events):
+            break
     call.cancel()
+
+
+async def open_gate(stub, session_id, when=None):
+    if when:
+        await when.wait()
+    async for _ in stub.Chat(v1.ChatRequest(message=session_id, agent="opener")):
+        pass
 
 
 async def stored_events(stub, session_id):

@@ -41,6 +41,7 @@ async def test_a_thousand_cuts_lose_and_repeat_nothing(language, scripted_server
             jobs = [
                 {
                     "address": p.address,
+                    "handlers": ["tools"],
                     "request": {"message": message_for("paced"), "labels": labels},
                 }
                 for p in proxies
@@ -50,7 +51,7 @@ async def test_a_thousand_cuts_lose_and_repeat_nothing(language, scripted_server
             assert status_of(report) is None
             check_guarantees(report["events"])
             assert report["events"] == await stored_events(stub, report["turn"].session_id)
-            assert report["turn"].text == "Let me 😀\n\nIt has shipped."
+            assert (report["turn"].text, report["handled"]) == ("It has shipped.", ["locate"])
         turns += len(reports)
         cuts += sum(len(proxy.struck) for proxy in proxies)
         if cuts >= 1000:
@@ -80,8 +81,21 @@ async def test_a_restart_in_mid_turn(language, stop, tmp_path):
         async with raw_stub(server.address) as stub:
             assert report["events"] == await stored_events(stub, session_id)
     check_guarantees(report["events"])
-    assert report["error"] == "failed"
-    assert report["turn"].outcome.reason == v1.TURN_END_REASON_INTERRUPTED
+    assert (status_of(report), report["turn"].text) == (None, "Taken over.")
+    assert {event.turn_id for event in report["events"]} == {report["turn"].turn_id}
+
+
+async def test_a_restart_while_the_answers_are_on_their_way(language, tmp_path):
+    with serving(tmp_path) as server:
+        async with Proxy(server.address, [Fault("stall", "answers:", "request")]) as proxy:
+            job = {"address": proxy.address, "request": {"message": message_for("locating")}}
+            driving = asyncio.create_task(drive(language, [job | {"handlers": ["tools"]}]))
+            await asyncio.wait_for(proxy.has_struck.wait(), 60)
+            await asyncio.to_thread(server.kill)
+            await asyncio.to_thread(server.start)
+            [report] = await driving
+    check_guarantees(report["events"])
+    assert (report["turn"].text, report["handled"]) == ("In Oslo.", ["locate"])
 
 
 async def test_an_outage_past_the_reconnect_timeout(language, scripted_server, stub):

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from tests.clients.harness import message_for, new_session, stored_events
+from tests.clients.harness import message_for, new_session, start_turn, stored_events
 from tests.clients.toolchains import run
 from tests.support.proxy import Fault, Proxy
-from turnwire import v1
-from turnwire.client import Client, TurnFailed, TurnwireError
+from turnwire import tool, v1
+from turnwire.client import Client, InputRequired, Tool, TurnFailed, TurnwireError
 from turnwire.testing import check_guarantees
 
 
@@ -38,7 +38,7 @@ async def test_listings_go_through_all_pages(client):
     sessions = [s.session_id async for s in client.list_sessions(labels=labels, page_size=1)]
     assert sessions == [first.session_id, second.session_id]
     assert await client.get_turn(third.session_id, third.turn_id) == third
-    assert [agent.name for agent in await client.list_agents()] == ["agent"]
+    assert (await client.list_agents())[0].name == "agent"
 
 
 async def test_reading_goes_on_after_a_break_or_a_timeout(client, stub):
@@ -55,7 +55,7 @@ async def test_reading_goes_on_after_a_break_or_a_timeout(client, stub):
 
 
 async def test_a_new_process_picks_a_turn_up_by_its_request_id(client):
-    message = message_for("every_kind")
+    message = message_for("order")
     async with client.chat(message, detach=True) as turn:
         first = await anext(aiter(turn))
     async with client.chat(message, request_id=turn.request_id, after_seq=first.seq) as again:
@@ -114,6 +114,59 @@ async def test_a_cancel_that_fails_is_reported(scripted_server, client):
     await client.cancel_turn(turn.session_id)
 
 
+async def test_a_read_that_times_out_leaves_its_handler_running(client):
+    runs, began, release = [], asyncio.Event(), asyncio.Event()
+
+    async def locate(call):
+        runs.append(call.id)
+        began.set()
+        await release.wait()
+
+    tools = [Tool("locate", locate, parameters={"type": "object"})]
+    async with client.chat(message_for("locating"), tools=tools) as turn:
+        reading = asyncio.create_task(turn.result())
+        await began.wait()
+        reading.cancel()
+        await asyncio.wait([reading])
+        release.set()
+        finished = await turn.result()
+    assert runs == [finished.tool_calls[0].id]
+
+
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [({"at": float("nan")}, '{"at":null}'), (object(), "serialize"), ("\ud800", "surrogate")],
+)
+async def test_a_result_that_json_cannot_hold_is_still_answered(client, result, shown):
+    def locate(who: str):
+        return result
+
+    [call] = (await client.ask(message_for("locating"), tools=[locate])).tool_calls
+    assert shown in call.result_summary + call.error_summary
+
+
+async def test_only_true_approves(client):
+    turn = await client.ask(message_for("paying"), approve=lambda request: "no")
+    assert turn.tool_calls[0].phase == v1.TOOL_PHASE_ERROR
+
+
+async def test_pending_requests_are_not_a_failure(client):
+    with pytest.raises(InputRequired, match="waits for answers: pay") as asked:
+        await client.ask(message_for("paying"))
+    assert not isinstance(asked.value, TurnFailed)
+    assert [request.arguments_json for request in asked.value.pending] == ['{"amount": 20}']
+
+
+async def test_cancelling_a_waiting_steer_spares_the_running_turn(client, stub):
+    session_id = new_session()
+    await start_turn(stub, session_id, "held")
+    async with client.chat("left", session_id=session_id, on_busy=v1.ON_BUSY_STEER) as steer:
+        with pytest.raises(TurnwireError, match="not been taken in"):
+            await steer.cancel()
+    assert [turn.state async for turn in client.list_turns(session_id)] == [v1.TURN_STATE_RUNNING]
+    await client.delete_session(session_id)
+
+
 async def test_a_failed_turn_names_its_cause(client):
     with pytest.raises(TurnFailed, match=r"the turn ended with ERROR: \w"):
         await client.ask(message_for("broken"))
@@ -124,6 +177,8 @@ async def test_misuse_is_refused_by_name(client):
         Client(token="secret\n")
     with pytest.raises(ValueError, match="on_disconnect"):
         client.chat("hi", on_disconnect=v1.ON_DISCONNECT_CANCEL)
+    with pytest.raises(TypeError, match="plain function"):
+        client.chat("hi", tools=[tool(lambda: 1, name="pay", approval=True)])
     with pytest.raises(RuntimeError, match="async with"):
         await anext(aiter(client.chat("hi")))
     await client.close()

@@ -5,8 +5,8 @@
     python title="app.py"  is saved under that name (any language), and imported if it is Python
     sh norun               is only checked for sense (any language): see test_pages.py
 
-Port 50051 stands for the current server, which at first is a scripted one. Every provider's
-variables lead to a mock.
+Port 50051 stands for the current server, which at first is a scripted one, and 8080 for its HTTP
+port. Every provider's variables lead to a mock.
 """
 
 import asyncio
@@ -22,6 +22,8 @@ from tests.clients import toolchains
 from tests.support.process import LISTENING
 
 DEFAULT_ADDRESS = re.compile(r"(127\.0\.0\.1|localhost|0\.0\.0\.0):50051")
+DEFAULT_HTTP_ADDRESS = re.compile(r"(127\.0\.0\.1|localhost):8080")
+INSPECTOR = re.compile(r"the inspector is at https?://([^/]+)/")
 ANY_PORT = "127.0.0.1:0"
 LINKED = [".venv", "buf.yaml", "clients", "docs", "examples", "protos"]
 BASH = ["bash", "-euo", "pipefail", "-c"]
@@ -45,6 +47,7 @@ class PageRunner(contextlib.AsyncExitStack):
             "TURNWIRE_LISTEN": ANY_PORT,
         }
         self._server = None
+        self._http_address = ANY_PORT
         self._projects = {}
         for name in LINKED:
             (folder / name).symlink_to(toolchains.ROOT / name)
@@ -52,6 +55,7 @@ class PageRunner(contextlib.AsyncExitStack):
     async def run(self, block):
         serves = block.mode == "serve" or "Server(" in block.text
         text = DEFAULT_ADDRESS.sub(ANY_PORT if serves else self.address, block.text)
+        text = DEFAULT_HTTP_ADDRESS.sub(ANY_PORT if serves else self._http_address, text)
         if block.mode == "serve":
             await self._serve(block, text)
         elif name := block.mode.partition("title=")[2]:
@@ -106,6 +110,7 @@ class PageRunner(contextlib.AsyncExitStack):
             assert line, f"{block.place} did not start a server:\n{log}"
             log += line.decode()
         self.address = listening[1]
+        self._http_address = next(iter(INSPECTOR.findall(log)), ANY_PORT)
 
 
 async def _stop(process):

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { create, type MessageInitShape as Init } from "@bufbuild/protobuf";
 import { type ClientOptions, Connection, Retries } from "./connection.js";
 import { TurnwireError } from "./errors.js";
@@ -5,7 +6,7 @@ import * as v1 from "./gen/turnwire/v1/chat_pb.js";
 import { ErrorReason } from "./gen/turnwire/v1/errors_pb.js";
 import type { StreamEvent } from "./gen/turnwire/v1/events_pb.js";
 import type { Turn } from "./gen/turnwire/v1/history_pb.js";
-import { Reader } from "./reader.js";
+import { watch } from "./reader.js";
 import { type ChatOptions, TurnStream } from "./turn.js";
 
 export interface CallOptions {
@@ -25,20 +26,17 @@ export class Client {
     return TurnStream.start(this.#connection, request, options);
   }
 
-  /** Runs a turn and returns it. Throws TurnFailedError unless the agent finished. */
+  /** Runs a turn and returns it, or throws InputRequiredError or TurnFailedError. */
   async ask(request: Init<typeof v1.ChatRequestSchema>, options?: ChatOptions): Promise<Turn> {
     return (await this.chat(request, options)).result();
   }
 
   /** Reads a session's stored events, one turn to its end, or all that follows. */
-  async *watch(
+  watch(
     request: Init<typeof v1.WatchRequestSchema>,
     { signal }: CallOptions = {},
   ): AsyncGenerator<StreamEvent, void> {
-    const position = { ...create(v1.WatchRequestSchema, request) };
-    for await (const events of new Reader(this.#connection, position).frames(signal)) {
-      for (const event of events) yield event;
-    }
+    return watch(this.#connection, request, signal);
   }
 
   getTurn(request: Init<typeof v1.GetTurnRequestSchema>, { signal }: CallOptions = {}) {
@@ -60,7 +58,7 @@ export class Client {
   cancelTurn(request: Init<typeof v1.CancelTurnRequestSchema>, { signal }: CallOptions = {}) {
     const connection = this.#connection;
     // Without an id, a second attempt could hit the session's next turn.
-    const retries = new Retries(connection, request.turnId ? undefined : 0);
+    const retries = new Retries(connection, request.turnId ? {} : { timeoutMs: 0 });
     return connection.call((stub, options) => stub.cancelTurn(request, options), signal, retries);
   }
 
@@ -80,6 +78,31 @@ export class Client {
       // An attempt whose answer was lost has done the work already.
       const gone = error instanceof TurnwireError && error.reason === ErrorReason.SESSION_NOT_FOUND;
       if (!(gone && retries.failures > 0)) throw error;
+    }
+  }
+
+  async forkSession(
+    request: Init<typeof v1.ForkSessionRequestSchema>,
+    { signal }: CallOptions = {},
+  ): Promise<v1.ForkSessionResponse> {
+    // With an id made here, a second attempt cannot make a second copy.
+    const newSessionId = request.newSessionId || randomUUID();
+    try {
+      return await this.#connection.call(
+        (stub, options) => stub.forkSession({ ...request, newSessionId }, options),
+        signal,
+      );
+    } catch (error) {
+      const exists = error instanceof TurnwireError && error.reason === ErrorReason.SESSION_EXISTS;
+      if (!exists || request.newSessionId) throw error;
+      let pageToken = "";
+      do {
+        const page = await this.listSessions({ pageToken }, { signal });
+        const session = page.sessions.find(({ sessionId }) => sessionId === newSessionId);
+        if (session) return create(v1.ForkSessionResponseSchema, { session });
+        pageToken = page.nextPageToken;
+      } while (pageToken);
+      throw error;
     }
   }
 

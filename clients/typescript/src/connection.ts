@@ -4,10 +4,11 @@ import { type CallOptions, type Client, Code, createClient } from "@connectrpc/c
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
 import { fromConnect, isTransient, TurnwireError } from "./errors.js";
 import { ChatService } from "./gen/turnwire/v1/chat_pb.js";
+import { ErrorReason } from "./gen/turnwire/v1/errors_pb.js";
 
 export interface ClientOptions {
-  /** Sent as a bearer token with every call. */
-  token?: string | undefined;
+  /** A bearer token. A function is called for every attempt, so a stream outlasts its expiry. */
+  token?: string | (() => string | Promise<string>) | undefined;
   /**
    * `true` for the default roots, or options such as `ca`, `cert` and `key`. Left unset, it is on
    * when a token would otherwise leave this machine in the clear.
@@ -27,6 +28,13 @@ const FIRST_DELAY_MS = 20;
 const LONGEST_DELAY_MS = 2000;
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\]):\d+$/;
 
+function bearer(token: string): Record<string, string> {
+  if (!/^[!-~]*$/.test(token)) {
+    throw new TypeError("the token must be printable ASCII, without spaces or line breaks");
+  }
+  return token ? { authorization: `Bearer ${token}` } : {};
+}
+
 interface Channel {
   session: Http2SessionManager;
   stub: Stub;
@@ -36,7 +44,7 @@ interface Channel {
 export class Connection {
   readonly reconnectTimeoutMs: number;
   readonly answerTimeoutMs: number;
-  readonly headers: Record<string, string>;
+  readonly token: ClientOptions["token"];
   hasAnswered = false;
   readonly #baseUrl: string;
   readonly #tls: SecureClientSessionOptions;
@@ -47,17 +55,20 @@ export class Connection {
     readonly address: string,
     { token, tls = Boolean(token) && !LOOPBACK.test(address), ...options }: ClientOptions,
   ) {
-    if (token && !/^[!-~]+$/.test(token)) {
-      throw new TypeError("the token must be printable ASCII, without spaces or line breaks");
-    }
+    if (typeof token === "string") bearer(token);
     if (!/^[^/]+:\d+$/.test(address)) {
       throw new TypeError(`the address must be host:port, not ${JSON.stringify(address)}`);
     }
     this.reconnectTimeoutMs = options.reconnectTimeoutMs ?? 60_000;
     this.answerTimeoutMs = options.answerTimeoutMs ?? 30_000;
-    this.headers = token ? { authorization: `Bearer ${token}` } : {};
+    this.token = token;
     this.#baseUrl = `${tls ? "https" : "http"}://${address}`;
     this.#tls = typeof tls === "object" ? tls : {};
+  }
+
+  async headers(): Promise<Record<string, string>> {
+    const { token = "" } = this;
+    return bearer(typeof token === "string" ? token : await token());
   }
 
   current(): Channel {
@@ -88,7 +99,7 @@ export class Connection {
     retries = new Retries(this),
   ): Promise<Reply> {
     for (;;) {
-      const attempt = new Attempt(this, signal);
+      const attempt = new Attempt(this, signal, await this.headers());
       try {
         const reply = await attempt.within(
           this.answerTimeoutMs,
@@ -115,11 +126,12 @@ export class Attempt {
   constructor(
     private readonly connection: Connection,
     private readonly signal: AbortSignal | undefined,
+    headers: Record<string, string>,
   ) {
     signal?.throwIfAborted();
     this.#channel = connection.current();
     this.stub = this.#channel.stub;
-    this.options = { headers: connection.headers, signal: this.#controller.signal };
+    this.options = { headers, signal: this.#controller.signal };
     signal?.addEventListener("abort", this.hangUp);
   }
 
@@ -156,22 +168,32 @@ export class Attempt {
 /** Paces the attempts at one call: at once, then ever more slowly, then no more. */
 export class Retries {
   failures = 0;
+  /** Work is under way, so a full server is waited for rather than reported. */
+  patient: boolean;
+  readonly #timeoutMs: number;
   #since = 0;
 
   constructor(
     private readonly connection: Connection,
-    private readonly timeoutMs = connection.reconnectTimeoutMs,
-  ) {}
+    { timeoutMs = connection.reconnectTimeoutMs, patient = false } = {},
+  ) {
+    this.#timeoutMs = timeoutMs;
+    this.patient = patient;
+  }
 
   async waitOrThrow(error: unknown, signal: AbortSignal | undefined): Promise<void> {
     if (this.failures === 0) this.#since = performance.now();
     const timeoutMs = this.connection.hasAnswered
-      ? this.timeoutMs
-      : Math.min(this.timeoutMs, FIRST_CONTACT_TIMEOUT_MS);
+      ? this.#timeoutMs
+      : Math.min(this.#timeoutMs, FIRST_CONTACT_TIMEOUT_MS);
     const leftMs = this.#since + timeoutMs - performance.now();
-    if (!(error instanceof TurnwireError && isTransient(error)) || leftMs <= 0) throw error;
+    if (!(error instanceof TurnwireError) || leftMs <= 0) throw error;
+    const askedMs = (this.patient && error.retryDelayMs) || 0;
+    const renewable =
+      error.reason === ErrorReason.TOKEN_EXPIRED && typeof this.connection.token === "function";
+    if (!(isTransient(error) || askedMs || renewable)) throw error;
     const delayMs = Math.min(FIRST_DELAY_MS * (2 ** this.failures++ - 1), LONGEST_DELAY_MS);
-    const jitteredMs = delayMs * (1 - Math.random() / 2);
+    const jitteredMs = delayMs * (1 - Math.random() / 2) + askedMs;
     await sleep(Math.min(jitteredMs, leftMs), null, { signal }).catch(() =>
       signal?.throwIfAborted(),
     );

@@ -3,7 +3,7 @@ import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { DurationSchema, durationMs } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { ErrorReason, ErrorReasonSchema } from "./gen/turnwire/v1/errors_pb.js";
-import { TurnEndReason } from "./gen/turnwire/v1/events_pb.js";
+import { type InputRequest, TurnEndReason } from "./gen/turnwire/v1/events_pb.js";
 import type { Turn } from "./gen/turnwire/v1/history_pb.js";
 
 /** The server refused a call or could not be reached. */
@@ -35,6 +35,18 @@ export class TurnFailedError extends Error {
   }
 }
 
+/** A turn waits for answers that no handler gives. Send them as the next request's `answers`. */
+export class InputRequiredError extends Error {
+  override name = "InputRequiredError";
+  readonly pending: InputRequest[];
+
+  constructor(readonly turn: Turn) {
+    const names = turn.pending.map(({ tool }) => tool || "an interrupt");
+    super(`the turn waits for answers: ${names.join(", ")}`);
+    this.pending = turn.pending;
+  }
+}
+
 export function fromConnect(cause: unknown): TurnwireError {
   const failure = ConnectError.from(cause);
   const error = new TurnwireError(codeOf(failure), failure.rawMessage, { cause });
@@ -60,12 +72,13 @@ export function fromConnect(cause: unknown): TurnwireError {
 function codeOf({ code, rawMessage, cause }: ConnectError): Code {
   if (rawMessage.startsWith("serialize binary")) return Code.InvalidArgument;
   const broke = cause instanceof Error || rawMessage.startsWith("protocol error: incomplete");
-  return broke ? Code.Unavailable : code;
+  // The caller's own abort is thrown as its signal's reason, so Canceled is a stream that was reset.
+  return broke || code === Code.Canceled ? Code.Unavailable : code;
 }
 
 export function isTransient({ code, reason }: TurnwireError): boolean {
   // A broken connection or a proxy can look like any of these.
-  const vague = code === Code.Canceled || code === Code.Internal || code === Code.Unknown;
+  const vague = code === Code.Internal || code === Code.Unknown;
   return code === Code.Unavailable || (vague && reason === ErrorReason.UNSPECIFIED);
 }
 

@@ -1,10 +1,11 @@
 export { Code } from "@connectrpc/connect";
 export { type CallOptions, Client } from "./client.js";
 export type { ClientOptions } from "./connection.js";
-export { TurnFailedError, TurnwireError } from "./errors.js";
+export { InputRequiredError, TurnFailedError, TurnwireError } from "./errors.js";
 export * from "./gen/turnwire/v1/chat_pb.js";
 export * from "./gen/turnwire/v1/errors_pb.js";
 export * from "./gen/turnwire/v1/events_pb.js";
 export * from "./gen/turnwire/v1/history_pb.js";
+export type { HandlerContext, Handlers, Tool } from "./handlers.js";
 export type { TextChange } from "./text.js";
 export type { ChatOptions, TurnStream } from "./turn.js";

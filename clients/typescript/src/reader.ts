@@ -1,28 +1,48 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { Attempt, type Connection, Retries } from "./connection.js";
-import type { ChatRequest, WatchRequest } from "./gen/turnwire/v1/chat_pb.js";
+import {
+  type ChatRequest,
+  type WatchRequest,
+  WatchRequestSchema,
+} from "./gen/turnwire/v1/chat_pb.js";
 import { type StreamEvent, StreamKind } from "./gen/turnwire/v1/events_pb.js";
 
 // A call that held for this long was a success, even if it had nothing to say.
 const STEADY_MS = 1000;
 
+export async function* watch(
+  connection: Connection,
+  request: MessageInitShape<typeof WatchRequestSchema>,
+  signal: AbortSignal | undefined,
+  patient = false,
+): AsyncGenerator<StreamEvent, void> {
+  const position = { ...create(WatchRequestSchema, request) };
+  for await (const events of new Reader(connection, position, undefined, patient).frames(signal)) {
+    for (const event of events) yield event;
+  }
+}
+
 /** A position in a session. It attaches again from there whenever its call breaks. */
 export class Reader {
   /** The last event has been received. */
   ended = false;
+  /** The request steers a turn that another one started. */
+  joined = false;
 
   constructor(
     private readonly connection: Connection,
     readonly position: WatchRequest,
     /** The request to send for as long as the position names no turn. */
-    private readonly chat?: ChatRequest,
+    readonly chat?: ChatRequest,
+    private readonly patient = false,
   ) {}
 
   /** Gives an empty frame on attaching, and then each frame's events of known kinds. */
   async *frames(signal: AbortSignal | undefined): AsyncGenerator<StreamEvent[], void> {
     const { connection, position } = this;
-    const retries = new Retries(connection);
+    const retries = new Retries(connection, { patient: this.patient });
     while (!this.ended) {
-      const attempt = new Attempt(connection, signal);
+      const attempt = new Attempt(connection, signal, await connection.headers());
       let attachedAt = Number.POSITIVE_INFINITY;
       try {
         const { headers, frames, first } = await this.#open(attempt);
@@ -31,6 +51,7 @@ export class Reader {
         if (heartbeatMs) {
           silenceMs = 2 * Number(heartbeatMs) + 1000;
           connection.hasAnswered = true;
+          retries.patient = true;
           attachedAt = performance.now();
           if (this.chat && !position.turnId) {
             position.sessionId = headers?.get("turnwire-session-id") ?? "";
@@ -42,17 +63,11 @@ export class Reader {
           const frame = await attempt.within(silenceMs, next);
           if (frame.done) break;
           retries.failures = 0;
-          const { events } = frame.value;
-          const last = events.at(-1);
-          if (last) {
-            position.afterSeq = last.seq;
-            this.ended = position.turnId !== "" && last.kind === StreamKind.TURN_END;
-            yield events.filter(
-              ({ kind }) => kind !== StreamKind.UNSPECIFIED && kind in StreamKind,
-            );
-          }
+          if (frame.value.events.length > 0) yield this.#take(frame.value.events);
         }
-        this.ended = true;
+        // A repeat from its turn's end has no event to name a steer's turn. So read it again.
+        if (this.chat && !position.turnId && this.chat.afterSeq > 1) this.chat.afterSeq = 1;
+        else this.ended = true;
       } catch (error) {
         if (performance.now() - attachedAt > STEADY_MS) retries.failures = 0;
         if (!this.ended) await retries.waitOrThrow(error, signal);
@@ -60,6 +75,19 @@ export class Reader {
         attempt.hangUp();
       }
     }
+  }
+
+  #take(events: StreamEvent[]): StreamEvent[] {
+    const { position } = this;
+    const [first, last] = [events[0], events.at(-1)] as [StreamEvent, StreamEvent];
+    if (this.chat && !position.turnId) {
+      position.turnId = first.turnId;
+      this.joined = first.kind !== StreamKind.TURN_START;
+    }
+    this.ended = position.turnId !== "" && last.kind === StreamKind.TURN_END;
+    if (first.seq <= position.afterSeq) return [];
+    position.afterSeq = last.seq;
+    return events.filter(({ kind }) => kind !== StreamKind.UNSPECIFIED && kind in StreamKind);
   }
 
   async #open(attempt: Attempt) {

@@ -1,43 +1,40 @@
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import { Code } from "@connectrpc/connect";
 import type { Connection } from "./connection.js";
-import { TurnFailedError, TurnwireError } from "./errors.js";
+import { InputRequiredError, TurnFailedError } from "./errors.js";
+import { Exchange } from "./exchange.js";
 import {
   type ChatRequest,
   ChatRequestSchema,
   OnDisconnect,
   WatchRequestSchema,
 } from "./gen/turnwire/v1/chat_pb.js";
-import {
-  type Outcome,
-  OutcomeSchema,
-  type StreamEvent,
-  TurnEndReason,
-} from "./gen/turnwire/v1/events_pb.js";
-import { type Turn, TurnSchema } from "./gen/turnwire/v1/history_pb.js";
-import { Reader } from "./reader.js";
+import { type Outcome, type StreamEvent, TurnEndReason } from "./gen/turnwire/v1/events_pb.js";
+import type { Turn } from "./gen/turnwire/v1/history_pb.js";
+import { answer, cover, declare, type Handlers } from "./handlers.js";
+import { Reader, watch } from "./reader.js";
 import { type TextChange, textChanges } from "./text.js";
 
-export interface ChatOptions {
+export interface ChatOptions extends Handlers {
   /** Stops reading and, unless `detach` is set, cancels the turn. */
   signal?: AbortSignal | undefined;
   /** Lets the turn go on when the signal aborts or the stream is left. */
   detach?: boolean | undefined;
 }
 
-// How long a caller that has left waits for its turn to be cancelled.
-const CANCEL_TIMEOUT_MS = 5000;
-
-/** One turn's events. Leaving the loop before the turn ends cancels it, unless it is detached. */
+/**
+ * A turn's events, and those of the turns in which its handlers answer it. Leaving the loop before
+ * the end cancels the turn, unless it is detached.
+ */
 export class TurnStream implements AsyncIterable<StreamEvent> {
+  readonly requestId: string;
   readonly #connection: Connection;
-  readonly #request: ChatRequest;
   readonly #options: ChatOptions;
-  readonly #reader: Reader;
-  readonly #reading = new AbortController();
-  readonly #frames: AsyncGenerator<StreamEvent[], void>;
-  readonly #admission: Promise<unknown>;
+  readonly #answering = new AbortController();
+  readonly #stopped = once(this.#answering.signal, "abort").then(() => undefined);
+  #exchange: Exchange;
+  #finished: Turn | undefined;
   #failure: { error: unknown } | undefined;
   #closing: Promise<void> | undefined;
 
@@ -53,9 +50,10 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
       throw new TypeError("onDisconnect would cancel a turn that this client can resume");
     }
     request.requestId ||= randomUUID();
+    request.clientTools = [...request.clientTools, ...declare(options)];
     const stream = new TurnStream(connection, request, options);
     try {
-      await stream.#admission;
+      await stream.#exchange.admission;
       options.signal?.throwIfAborted();
     } catch (error) {
       await stream.#fail(error);
@@ -64,40 +62,35 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
   }
 
   private constructor(connection: Connection, request: ChatRequest, options: ChatOptions) {
+    this.requestId = request.requestId;
     this.#connection = connection;
-    this.#request = request;
     this.#options = options;
     const position = create(WatchRequestSchema, { afterSeq: request.afterSeq });
-    this.#reader = new Reader(connection, position, request);
-    // Only the headers name the turn, so the call must outlive a caller who leaves before them.
-    this.#frames = this.#reader.frames(this.#reading.signal);
-    this.#admission = this.#frames.next();
+    this.#exchange = new Exchange(connection, new Reader(connection, position, request));
     options.signal?.addEventListener("abort", this.#onAbort);
   }
 
   get sessionId(): string {
-    return this.#reader.position.sessionId;
+    return this.#exchange.reader.position.sessionId;
   }
 
+  /** The turn that is being read. A steer has none until its first event. */
   get turnId(): string {
-    return this.#reader.position.turnId;
-  }
-
-  get requestId(): string {
-    return this.#request.requestId;
+    return this.#exchange.reader.position.turnId;
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<StreamEvent, void> {
     const { signal } = this.#options;
     try {
       if (this.#failure) throw this.#failure.error;
-      for await (const events of this.#frames) {
-        for (const event of events) {
+      for (;;) {
+        const events = await this.#exchange.nextFrame();
+        if (!events && !(await this.#goOn())) break;
+        for (const event of events ?? []) {
           signal?.throwIfAborted();
           yield event;
         }
       }
-      if (!this.#reader.ended) this.#reading.signal.throwIfAborted();
     } catch (error) {
       await this.#fail(error);
     } finally {
@@ -105,31 +98,28 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     }
   }
 
-  /** Reads the turn as changes to its answer, which add up to the finished turn's `text`. */
+  /** Reads the turn as changes to the top-level agent's answer. */
   text(): AsyncIterable<TextChange> {
     return textChanges(this);
   }
 
-  /** Reads on to the end and fetches the turn. Throws TurnFailedError unless the agent finished. */
+  /**
+   * Reads on to the end and fetches the last turn. Throws InputRequiredError if that waits for
+   * answers, or else TurnFailedError unless the agent finished.
+   */
   async result(): Promise<Turn> {
     for await (const _ of this);
-    const { turn = create(TurnSchema) } = await this.#connection.call(
-      (stub, options) => stub.getTurn({ sessionId: this.sessionId, turnId: this.turnId }, options),
-      this.#options.signal,
-    );
+    const turn = this.#finished ?? (await this.#exchange.fetch(this.#options.signal));
     const reason = turn.outcome?.reason;
     if (reason === TurnEndReason.COMPLETED || reason === TurnEndReason.TOOL_TERMINATED) return turn;
+    if (reason === TurnEndReason.INPUT_REQUIRED) throw new InputRequiredError(turn);
     throw new TurnFailedError(turn);
   }
 
-  /** Stops the turn. Its closing events can still be read. */
-  async cancel({ signal }: Pick<ChatOptions, "signal"> = {}): Promise<Outcome> {
-    const request = { sessionId: this.sessionId, turnId: this.turnId };
-    const reply = await this.#connection.call(
-      (stub, options) => stub.cancelTurn(request, options),
-      signal,
-    );
-    return reply.outcome ?? create(OutcomeSchema);
+  /** Stops the turn and its handlers. Its closing events can still be read. */
+  cancel({ signal }: Pick<ChatOptions, "signal"> = {}): Promise<Outcome> {
+    this.#answering.abort();
+    return this.#exchange.cancel(signal);
   }
 
   /**
@@ -137,7 +127,10 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
    * loop does the same. It rejects only if that turn may still be running.
    */
   close(): Promise<void> {
-    this.#closing ??= this.#cancelUnlessOver();
+    const { signal, detach } = this.#options;
+    signal?.removeEventListener("abort", this.#onAbort);
+    this.#answering.abort();
+    this.#closing ??= this.#exchange.leave(!detach && !this.#failure);
     return this.#closing;
   }
 
@@ -151,25 +144,45 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     throw this.#failure.error;
   }
 
-  async #cancelUnlessOver(): Promise<void> {
-    const { signal, detach } = this.#options;
-    signal?.removeEventListener("abort", this.#onAbort);
-    const wanted = !detach && !this.#failure && !this.#reader.ended;
-    const hangUp = () => this.#reading.abort(new Error("the stream is closed"));
-    if (!wanted) return hangUp();
-
-    // From here on, a repeat of the request can find its turn but not start one.
-    this.#request.afterSeq ||= 1;
-    const timeout = AbortSignal.timeout(CANCEL_TIMEOUT_MS);
-    timeout.addEventListener("abort", hangUp);
-    await this.#admission.catch(() => {});
-    hangUp();
+  /** Moves on to the turn that answers this one, and says whether there is one. */
+  async #goOn(): Promise<boolean> {
+    const { tools, approve, onInterrupt } = this.#options;
+    // A turn that a steer has joined is answered by whoever started it.
+    if (!(tools || approve || onInterrupt) || this.#exchange.reader.joined) return false;
+    const { signal } = this.#answering;
+    let reader: Reader | undefined;
     try {
-      if (this.turnId) await this.cancel({ signal: timeout });
-    } catch (cause) {
-      if (cause instanceof TurnwireError && cause.code === Code.NotFound) return;
-      const problem = `turn ${this.turnId} could not be cancelled, and may still be running`;
-      throw new TurnwireError(Code.Unavailable, problem, { cause });
+      // The race is for a handler that ignores its signal.
+      if (!signal.aborted) reader = await Promise.race([this.#nextReader(signal), this.#stopped]);
+    } catch (error) {
+      if (!signal.aborted) throw error;
     }
+    this.#options.signal?.throwIfAborted();
+    if (!reader || signal.aborted) return false;
+    this.#exchange = new Exchange(this.#connection, reader);
+    this.#finished = undefined;
+    await this.#exchange.admission;
+    return true;
+  }
+
+  async #nextReader(signal: AbortSignal): Promise<Reader | undefined> {
+    const connection = this.#connection;
+    const turn = await this.#exchange.fetch(signal);
+    this.#finished = turn;
+    const { sessionId, lastSeq, outcome, pending } = turn;
+    if (outcome?.reason !== TurnEndReason.INPUT_REQUIRED || !cover(this.#options, pending)) return;
+    // Any process that picks this turn up makes the same id, and so can see that it is answered.
+    const requestId = `answers:${turn.turnId}`;
+    const afterSeq = Math.max(this.#exchange.reader.position.afterSeq, lastSeq);
+    const position = create(WatchRequestSchema, { sessionId, afterSeq });
+    const later = watch(connection, { sessionId, afterSeq: lastSeq }, signal, true);
+    for await (const { detail, turnId } of later) {
+      if (detail.case !== "userMessage") continue;
+      if (detail.value.requestId !== requestId) return;
+      return new Reader(connection, { ...position, turnId }, undefined, true);
+    }
+    const answers = await answer(this.#options, pending, signal);
+    const request = create(ChatRequestSchema, { sessionId, requestId, answers });
+    return new Reader(connection, position, request, true);
   }
 }

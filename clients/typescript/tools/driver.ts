@@ -1,5 +1,6 @@
 // Runs conformance jobs. tests/clients/driver.py describes the protocol.
 
+import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
 import * as turnwire from "turnwire";
@@ -7,6 +8,9 @@ import * as turnwire from "turnwire";
 interface Job {
   address: string;
   token?: string;
+  tokens?: string[];
+  handlers?: string[];
+  linger?: string;
   roots?: string;
   reconnectMs: number;
   answerMs: number;
@@ -21,7 +25,9 @@ class Report {
   events: JsonValue[] = [];
   summaries: (string | null)[] = [];
   changes: [string, string][] = [];
+  handled: string[] = [];
   turn?: JsonValue;
+  session?: JsonValue;
   error?: unknown;
 
   /** Records an event, and says what the job wants done at it. */
@@ -34,12 +40,62 @@ class Report {
   }
 }
 
+const handlerError = new Error("no signal 📡");
+
+function handlers(job: Job, { handled }: Report, linger?: () => unknown): turnwire.Handlers {
+  const fail = (line: string) => () => {
+    handled.push(line);
+    throw handlerError;
+  };
+  const decide = (word: string) => (request: turnwire.InputRequest) => {
+    handled.push(`${word} ${request.tool}`);
+    return word === "approve";
+  };
+  const tools: turnwire.Handlers["tools"] = {
+    locate: {
+      parameters: { type: "object", properties: { who: { type: "string" } } },
+      run({ who }: { who: string }) {
+        handled.push("locate");
+        return { [who.slice(0, 9)]: "Oslo 😀" };
+      },
+    },
+    explode: { run: fail("explode") },
+    linger: {
+      async run(_, { signal }) {
+        handled.push("linger");
+        await Promise.all([
+          once(signal, "abort").then(() => handled.push("linger stopped")),
+          linger?.(),
+        ]);
+      },
+    },
+  };
+  const options: Record<string, turnwire.Handlers> = {
+    tools: { tools },
+    approve: { approve: decide("approve") },
+    decline: { approve: decide("decline") },
+    interrupt: {
+      async onInterrupt(value) {
+        handled.push("interrupt");
+        return [value, 12];
+      },
+    },
+    failing: { approve: fail("failing"), onInterrupt: fail("failing") },
+  };
+  return Object.assign({}, ...(job.handlers ?? []).map((name) => options[name]));
+}
+
 async function perform(job: Job, client: turnwire.Client, report: Report, abort: AbortController) {
   const { signal } = abort;
   if (job.call === "cancel") {
     await client.cancelTurn(fromJson(turnwire.CancelTurnRequestSchema, job.request));
   } else if (job.call === "delete") {
     await client.deleteSession(fromJson(turnwire.DeleteSessionRequestSchema, job.request));
+  } else if (job.call === "fork") {
+    const { session } = await client.forkSession(
+      fromJson(turnwire.ForkSessionRequestSchema, job.request),
+    );
+    if (session) report.session = toJson(turnwire.SessionSchema, session);
   } else if (job.call === "watch") {
     const request = fromJson(turnwire.WatchRequestSchema, job.request);
     for await (const event of client.watch(request, { signal })) {
@@ -47,8 +103,10 @@ async function perform(job: Job, client: turnwire.Client, report: Report, abort:
     }
   } else {
     const request = fromJson(turnwire.ChatRequestSchema, job.request);
-    if (job.call === "ask") return client.ask(request, { signal });
-    const turn = await client.chat(request, { signal, detach: job.detach });
+    if (job.call === "ask") return client.ask(request, { signal, ...handlers(job, report) });
+    const linger = () => (job.linger === "cancel" ? turn.cancel() : abort.abort());
+    const options = { signal, detach: job.detach, ...handlers(job, report, linger) };
+    const turn: turnwire.TurnStream = await client.chat(request, options);
     if (job.call === "text") {
       for await (const { text, withdrawn } of turn.text()) report.changes.push([text, withdrawn]);
     }
@@ -64,8 +122,10 @@ async function perform(job: Job, client: turnwire.Client, report: Report, abort:
 }
 
 async function run(job: Job): Promise<Report> {
+  const { tokens } = job;
+  let asked = 0;
   const client = new turnwire.Client(job.address, {
-    token: job.token,
+    token: tokens ? async () => tokens[asked++] ?? tokens.at(-1) ?? "" : job.token,
     tls: job.roots ? { ca: job.roots } : undefined,
     reconnectTimeoutMs: job.reconnectMs,
     answerTimeoutMs: job.answerMs,
@@ -83,6 +143,11 @@ async function run(job: Job): Promise<Report> {
     } else if (error instanceof turnwire.TurnFailedError) {
       report.turn = toJson(turnwire.TurnSchema, error.turn);
       report.error = "failed";
+    } else if (error instanceof turnwire.InputRequiredError) {
+      report.turn = toJson(turnwire.TurnSchema, error.turn);
+      report.error = "input";
+    } else if (error === handlerError) {
+      report.error = "handler";
     } else if (error === abort.signal.reason) {
       report.error = "aborted";
     } else {

@@ -9,9 +9,11 @@ import sys
 
 import typer
 
+from turnwire.cli.commands.changing import cancel, delete, fork
 from turnwire.cli.commands.chat import chat
 from turnwire.cli.commands.reading import history, sessions, watch
 from turnwire.cli.commands.serve import serve
+from turnwire.cli.commands.stores import backup, copy_store
 from turnwire.cli.text import printable
 from turnwire.errors import SetupError
 
@@ -23,7 +25,7 @@ app = typer.Typer(
     # Typer's own tracebacks can show local variables, and so keys.
     pretty_exceptions_enable=False,
 )
-for command in (serve, chat, watch, sessions, history):
+for command in (serve, chat, watch, sessions, history, fork, cancel, delete, backup, copy_store):
     app.command()(command)
 
 

@@ -1,8 +1,11 @@
 """Reads the parts of a request that come from files and from stdin."""
 
+import json
 import sys
 from pathlib import Path, PurePath
 from urllib.parse import unquote, urlsplit
+
+import msgspec
 
 from turnwire import v1
 from turnwire.cli.files import decode, read_bytes, read_text
@@ -27,6 +30,15 @@ def piped_message() -> str:
     if len(data) > _READ_LIMIT:
         raise SetupError(f"stdin is over the limit of {_READ_LIMIT:,} bytes")
     return decode(data, "stdin")
+
+
+def as_json(typed: str) -> str:
+    """What a person typed, as JSON: as it stands if it is JSON, and otherwise as a string."""
+    try:
+        msgspec.json.decode(typed)
+    except (ValueError, RecursionError):
+        return json.dumps(typed)
+    return typed
 
 
 def schema(path: Path) -> str:

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from turnwire import v1
+from turnwire.cli.commands.remote import Remote
 from turnwire.cli.drawing import Screen
 from turnwire.cli.remote import connect
 from turnwire.cli.text import one_line
@@ -13,7 +14,7 @@ _SESSION_ROW = "{:<20}  {:<36}  {:<12}  {}"
 
 
 def watch(
-    address: str, session_id: str, after_seq: int, turn_id: str, follow: bool, as_json: bool
+    remote: Remote, session_id: str, after_seq: int, turn_id: str, follow: bool, as_json: bool
 ) -> None:
     async def show(client: Client) -> None:
         stream = client.watch(session_id, after_seq=after_seq, turn_id=turn_id, follow=follow)
@@ -22,11 +23,11 @@ def watch(
                 async for event in stream:
                     view.show(event)
 
-    with connect(address) as (runner, client):
+    with connect(remote) as (runner, client):
         runner.run(show(client))
 
 
-def sessions(address: str, labels: dict[str, str], limit: int | None, as_json: bool) -> None:
+def sessions(remote: Remote, labels: dict[str, str], limit: int | None, as_json: bool) -> None:
     async def show(client: Client) -> None:
         shown = 0
         async for session in client.list_sessions(
@@ -42,7 +43,7 @@ def sessions(address: str, labels: dict[str, str], limit: int | None, as_json: b
             if shown == limit:
                 return
 
-    with connect(address) as (runner, client):
+    with connect(remote) as (runner, client):
         runner.run(show(client))
 
 
@@ -52,7 +53,7 @@ def _session_row(session: v1.Session) -> str:
     return one_line(_SESSION_ROW.format(active, session.session_id, session.agent, labels)).rstrip()
 
 
-def history(address: str, session_id: str, as_json: bool) -> None:
+def history(remote: Remote, session_id: str, as_json: bool) -> None:
     async def show(client: Client) -> None:
         screen = Screen()
         async for turn in client.list_turns(session_id):
@@ -65,13 +66,18 @@ def history(address: str, session_id: str, as_json: bool) -> None:
                 _draw_turn(turn, screen)
             if turn.state == v1.TURN_STATE_RUNNING:
                 screen.note(f"Turn {turn.turn_id} is still running.")
+            elif turn.state == v1.TURN_STATE_QUEUED:
+                screen.note(f"Turn {turn.turn_id} is queued.")
 
-    with connect(address) as (runner, client):
+    with connect(remote) as (runner, client):
         runner.run(show(client))
 
 
 def _draw_turn(turn: v1.Turn, screen: Screen) -> None:
+    for call in turn.tool_calls:
+        screen.add_call(call.id, call.tool, call.parent_id)
     for part in turn.parts:
+        screen.move_to(part.parent_id)
         match part.WhichOneof("part"):
             case "user_message_index":
                 screen.user(turn.user_messages[part.user_message_index])
@@ -84,6 +90,9 @@ def _draw_turn(turn: v1.Turn, screen: Screen) -> None:
             case "card_index":
                 screen.card(turn.cards[part.card_index])
         screen.end_block()
+    screen.move_to("")
+    for request in turn.pending:
+        screen.request(request)
     if turn.HasField("outcome"):
         screen.outcome(turn.outcome)
 

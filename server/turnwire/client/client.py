@@ -1,19 +1,21 @@
 """The calls of ChatService, as methods."""
 
 import uuid
-from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Self, TypedDict, Unpack
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from typing import Any, Self, TypedDict, Unpack
 
 import grpc
 
 from turnwire import v1
-from turnwire.client.connection import Connection, Retries
+from turnwire.client.connection import Connection, Retries, Token
 from turnwire.client.errors import TurnwireError
+from turnwire.client.handlers import Approver, Handler, Handlers, Tool
+from turnwire.client.reader import Reader
 from turnwire.client.streams import EventStream, TurnStream
 
 
 class ChatOptions(TypedDict, total=False):
-    """The fields of ChatRequest that a caller may set."""
+    """The fields of ChatRequest that a caller may set, and the handlers that answer for it."""
 
     session_id: str
     request_id: str
@@ -25,11 +27,22 @@ class ChatOptions(TypedDict, total=False):
     attachments: Iterable[v1.Attachment]
     thinking: v1.Thinking.ValueType
     output_schema_json: str
+    answers: Iterable[v1.Answer]
+    client_tools: Iterable[v1.ClientTool]
+    on_busy: v1.OnBusy.ValueType
+
+    tools: Iterable[Tool | Callable[..., object]]
+    """Declared to the model, and run here."""
+    approve: Approver
+    """Says whether one of the server's tools may run."""
+    on_interrupt: Handler
+    """Gives the value with which a graph goes on."""
 
 
 class Client:
     """One server's client, for any number of tasks on one event loop.
 
+    A `token` that is a function is called for every attempt, so a stream outlasts its expiry.
     `tls` is True for the default roots, or channel credentials. Left unset, it is on when a token
     would otherwise leave this machine in the clear. A broken call is made again for up to
     `reconnect_timeout` seconds, and counts as broken after `answer_timeout` without an answer.
@@ -39,7 +52,7 @@ class Client:
         self,
         address: str = "127.0.0.1:50051",
         *,
-        token: str | None = None,
+        token: Token | None = None,
         tls: bool | grpc.ChannelCredentials | None = None,
         reconnect_timeout: float = 60.0,
         answer_timeout: float = 30.0,
@@ -56,19 +69,24 @@ class Client:
         await self._connection.close()
 
     def chat(
-        self, message: str, *, detach: bool = False, **options: Unpack[ChatOptions]
+        self, message: str = "", *, detach: bool = False, **options: Unpack[ChatOptions]
     ) -> TurnStream:
         """Starts a turn when entered. With `detach`, the turn goes on if the caller leaves."""
-        request = v1.ChatRequest(message=message, **options)
+        fields: dict[str, Any] = dict(options)
+        handlers = Handlers(
+            fields.pop("tools", ()), fields.pop("approve", None), fields.pop("on_interrupt", None)
+        )
+        request = v1.ChatRequest(message=message, **fields)
+        handlers.declare(request)
         if request.on_disconnect == v1.ON_DISCONNECT_CANCEL:
             raise ValueError("on_disconnect would cancel a turn that this client can resume")
         request.request_id = request.request_id or str(uuid.uuid4())
-        return TurnStream(self._connection, request, detach)
+        return TurnStream(self._connection, request, detach, handlers)
 
     async def ask(
-        self, message: str, *, detach: bool = False, **options: Unpack[ChatOptions]
+        self, message: str = "", *, detach: bool = False, **options: Unpack[ChatOptions]
     ) -> v1.Turn:
-        """Runs a turn and returns it. Raises TurnFailed unless the agent finished."""
+        """Runs a turn and returns it, or raises InputRequired or TurnFailed."""
         async with self.chat(message, detach=detach, **options) as turn:
             return await turn.result()
 
@@ -79,7 +97,7 @@ class Client:
         request = v1.WatchRequest(
             session_id=session_id, after_seq=after_seq, turn_id=turn_id, follow=follow
         )
-        return EventStream(self._connection, request)
+        return EventStream(self._connection, Reader(self._connection, request))
 
     async def get_turn(self, session_id: str, turn_id: str) -> v1.Turn:
         request = v1.GetTurnRequest(session_id=session_id, turn_id=turn_id)
@@ -130,6 +148,25 @@ class Client:
             # An attempt whose answer was lost has done the work already.
             if not (retries.failures and error.reason == v1.ERROR_REASON_SESSION_NOT_FOUND):
                 raise
+
+    async def fork_session(
+        self, session_id: str, *, turn_id: str = "", new_session_id: str = ""
+    ) -> v1.Session:
+        """Copies a session up to the end of a turn, by default the last that has ended."""
+        # With an id made here, a second attempt cannot make a second copy.
+        copy_id = new_session_id or str(uuid.uuid4())
+        request = v1.ForkSessionRequest(
+            session_id=session_id, turn_id=turn_id, new_session_id=copy_id
+        )
+        try:
+            reply = await self._connection.call("ForkSession", request, v1.ForkSessionResponse)
+        except TurnwireError as error:
+            if error.reason == v1.ERROR_REASON_SESSION_EXISTS and not new_session_id:
+                async for session in self.list_sessions():
+                    if session.session_id == copy_id:
+                        return session
+            raise
+        return reply.session
 
     async def list_agents(self) -> list[v1.AgentInfo]:
         request = v1.ListAgentsRequest()

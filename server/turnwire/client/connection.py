@@ -1,10 +1,11 @@
 """The channel to one server, replaced when it goes silent, and the pace of attempts on it."""
 
 import asyncio
+import inspect
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ from turnwire import v1
 from turnwire.client.errors import TurnwireError, from_rpc_error, is_transient
 
 Reply = TypeVar("Reply", bound=Message)
+Token = str | Callable[[], str | Awaitable[str]]
+Metadata = tuple[tuple[str, str], ...]
 
 # Until a server has answered once, a failure more likely means a wrong address than an outage.
 _FIRST_CONTACT_TIMEOUT = 3.0
@@ -29,6 +32,12 @@ _CHANNEL_OPTIONS = (
     # The server's operator decides how large a frame is.
     ("grpc.max_receive_message_length", -1),
 )
+
+
+def _bearer(token: str) -> Metadata:
+    if not re.fullmatch(r"[!-~]*", token):
+        raise ValueError("the token must be printable ASCII, without spaces or line breaks")
+    return (("authorization", f"Bearer {token}"),) if token else ()
 
 
 class _Channel:
@@ -46,13 +55,13 @@ class Connection:
     def __init__(
         self,
         address: str,
-        token: str | None,
+        token: Token | None,
         tls: bool | grpc.ChannelCredentials | None,
         reconnect_timeout: float,
         answer_timeout: float,
     ) -> None:
-        if token and not re.fullmatch(r"[!-~]+", token):
-            raise ValueError("the token must be printable ASCII, without spaces or line breaks")
+        if isinstance(token, str):
+            _bearer(token)
         if tls is None:
             tls = bool(token) and not _LOOPBACK.fullmatch(address)
         self._credentials = grpc.ssl_channel_credentials() if tls is True else tls or None
@@ -60,10 +69,14 @@ class Connection:
         self._closed = False
         self._cleanups: set[asyncio.Task[None]] = set()
         self.address = address
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self.token = token
         self.reconnect_timeout = reconnect_timeout
         self.answer_timeout = answer_timeout
         self.has_answered = False
+
+    async def metadata(self) -> Metadata:
+        token = self.token() if callable(self.token) else self.token or ""
+        return _bearer(await token if inspect.isawaitable(token) else token)
 
     @asynccontextmanager
     async def attempt(self) -> AsyncIterator[Any]:
@@ -94,9 +107,10 @@ class Connection:
         """Makes a unary call, again if need be."""
         retries = retries or Retries(self)
         while True:
+            metadata = await self.metadata()
             try:
                 async with self.attempt() as stub, asyncio.timeout(self.answer_timeout):
-                    reply: Reply = await getattr(stub, method)(request, metadata=self.metadata)
+                    reply: Reply = await getattr(stub, method)(request, metadata=metadata)
             except TurnwireError as error:
                 await retries.wait_or_raise(error)
             else:
@@ -123,7 +137,11 @@ class Connection:
 class Retries:
     """Paces the attempts at one call: at once, then ever more slowly, then no more."""
 
-    def __init__(self, connection: Connection, timeout: float | None = None) -> None:
+    def __init__(
+        self, connection: Connection, timeout: float | None = None, *, patient: bool = False
+    ) -> None:
+        self.patient = patient
+        """Work is under way, so a full server is waited for rather than reported."""
         self._connection = connection
         self._timeout = connection.reconnect_timeout if timeout is None else timeout
         self._since = 0.0
@@ -136,8 +154,12 @@ class Retries:
         if not self._connection.has_answered:
             timeout = min(timeout, _FIRST_CONTACT_TIMEOUT)
         left = self._since + timeout - time.monotonic()
-        if not is_transient(error) or left <= 0:
+        asked = error.retry_delay if self.patient else None
+        renewable = error.reason == v1.ERROR_REASON_TOKEN_EXPIRED and callable(
+            self._connection.token
+        )
+        if not (is_transient(error) or asked or renewable) or left <= 0:
             raise error
         delay = min(_FIRST_DELAY * (2 ** min(self.failures, 10) - 1), _LONGEST_DELAY)
         self.failures += 1
-        await asyncio.sleep(min(delay * random.uniform(0.5, 1), left))
+        await asyncio.sleep(min(delay * random.uniform(0.5, 1) + (asked or 0), left))

@@ -1,4 +1,4 @@
-"""The client's errors: a call that failed, and a turn that did."""
+"""The client's errors: a call that failed, a turn that did, and one that waits for answers."""
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
@@ -6,7 +6,7 @@ from google.rpc import error_details_pb2, status_pb2
 from turnwire import v1
 
 # What a broken connection or a proxy can look like, besides UNAVAILABLE.
-_TRANSPORT_CODES = {grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN}
+_TRANSPORT_CODES = {grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN}
 
 
 class TurnwireError(Exception):
@@ -39,8 +39,24 @@ class TurnFailed(Exception):
         return f"{ended}: {outcome.error.message}" if outcome.error.message else ended
 
 
+class InputRequired(Exception):
+    """A turn waits for answers that no handler gives. Send them as the next request's `answers`."""
+
+    def __init__(self, turn: v1.Turn) -> None:
+        super().__init__(turn)
+        self.turn = turn
+        self.pending = list(turn.pending)
+
+    def __str__(self) -> str:
+        names = ", ".join(request.tool or "an interrupt" for request in self.pending)
+        return f"the turn waits for answers: {names}"
+
+
 def from_rpc_error(failure: grpc.aio.AioRpcError) -> TurnwireError:
-    error = TurnwireError(failure.code(), failure.details() or "")
+    # The caller's own cancel is a CancelledError, so CANCELLED is a stream that was reset.
+    was_reset = failure.code() == grpc.StatusCode.CANCELLED
+    code = grpc.StatusCode.UNAVAILABLE if was_reset else failure.code()
+    error = TurnwireError(code, failure.details() or "")
     trailer = dict(tuple(failure.trailing_metadata() or ())).get("grpc-status-details-bin", b"")
     info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
     for detail in status_pb2.Status.FromString(trailer).details:

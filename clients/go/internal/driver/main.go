@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -20,10 +21,11 @@ import (
 )
 
 type job struct {
-	Address, Token, Roots, Call, At, Do string
-	Request                             json.RawMessage
-	Detach                              bool
-	ReconnectMs, AnswerMs               time.Duration
+	Address, Token, Roots, Call, At, Do, Linger string
+	Tokens, Handlers                            []string
+	Request                                     json.RawMessage
+	Detach                                      bool
+	ReconnectMs, AnswerMs                       time.Duration
 }
 
 type report struct {
@@ -31,6 +33,8 @@ type report struct {
 	Summaries []*string         `json:"summaries,omitempty"`
 	Changes   [][2]string       `json:"changes,omitempty"`
 	Turn      json.RawMessage   `json:"turn,omitempty"`
+	Session   json.RawMessage   `json:"session,omitempty"`
+	Handled   []string          `json:"handled,omitempty"`
 	Error     any               `json:"error,omitempty"`
 }
 
@@ -58,6 +62,12 @@ func (j job) run(ctx context.Context, r *report) error {
 		turnwire.WithReconnectTimeout(j.ReconnectMs * time.Millisecond),
 		turnwire.WithAnswerTimeout(j.AnswerMs * time.Millisecond),
 	}
+	if j.Tokens != nil {
+		var asked atomic.Int64
+		options = append(options, turnwire.WithTokenFunc(func(context.Context) (string, error) {
+			return j.Tokens[min(int(asked.Add(1)), len(j.Tokens))-1], nil
+		}))
+	}
 	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM([]byte(j.Roots)) {
 		options = append(options, turnwire.WithTLS(&tls.Config{RootCAs: roots}))
 	}
@@ -67,7 +77,12 @@ func (j job) run(ctx context.Context, r *report) error {
 
 	switch j.Call {
 	case "ask":
-		return r.setTurn(client.Ask(ctx, parse(j, &turnwirev1.ChatRequest{})))
+		return r.setTurn(client.Ask(ctx, parse(j, &turnwirev1.ChatRequest{}), j.options(r, nil)...))
+	case "fork":
+		var reply *turnwirev1.ForkSessionResponse
+		if reply, err = client.ForkSession(ctx, parse(j, &turnwirev1.ForkSessionRequest{})); err == nil {
+			r.Session = toJSON(reply.Session)
+		}
 	case "cancel":
 		_, err = client.CancelTurn(ctx, parse(j, &turnwirev1.CancelTurnRequest{}))
 	case "delete":
@@ -87,11 +102,15 @@ func (j job) run(ctx context.Context, r *report) error {
 func (j job) chat(ctx context.Context, client *turnwire.Client, r *report) error {
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
-	var options []turnwire.ChatOption
-	if j.Detach {
-		options = append(options, turnwire.Detach())
+	var turn *turnwire.TurnStream
+	linger := abort
+	if j.Linger == "cancel" {
+		linger = func() {
+			_, err := turn.Cancel(ctx)
+			check(err)
+		}
 	}
-	turn, err := client.Chat(ctx, parse(j, &turnwirev1.ChatRequest{}), options...)
+	turn, err := client.Chat(ctx, parse(j, &turnwirev1.ChatRequest{}), j.options(r, linger)...)
 	if err != nil {
 		return err
 	}
@@ -147,6 +166,10 @@ func (r *report) finish(err error) {
 		}
 	} else if failed, ok := errors.AsType[*turnwire.TurnFailedError](err); ok {
 		r.Turn, r.Error = toJSON(failed.Turn), "failed"
+	} else if paused, ok := errors.AsType[*turnwire.InputRequiredError](err); ok {
+		r.Turn, r.Error = toJSON(paused.Turn), "input"
+	} else if errors.Is(err, errHandler) {
+		r.Error = "handler"
 	} else if errors.Is(err, context.Canceled) {
 		r.Error = "aborted"
 	} else {

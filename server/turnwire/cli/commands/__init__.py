@@ -15,8 +15,8 @@ def option(name: str, meaning: str, *aliases: str, **settings: Any) -> Any:
     return typer.Option(f"--{name}", *aliases, envvar=variable, help=meaning, **settings)
 
 
-Address = Annotated[str, option("address", "The server to call.", metavar="HOST:PORT")]
 AsJson = Annotated[bool, option("json", "Print JSON, one object to a line.")]
+SessionId = Annotated[str, typer.Argument(help="The session's id.")]
 
 
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:

@@ -1,0 +1,134 @@
+"""A position in a session, which attaches again from there whenever its call breaks."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from turnwire import v1
+from turnwire.client.connection import Connection, Metadata, Retries
+from turnwire.client.errors import TurnwireError
+
+Frame = Sequence[v1.StreamEvent]
+
+# A call that held for this many seconds was a success, even if it had nothing to say.
+_STEADY = 1.0
+
+
+class Reader:
+    def __init__(
+        self,
+        connection: Connection,
+        position: v1.WatchRequest,
+        chat: v1.ChatRequest | None = None,
+        *,
+        patient: bool = False,
+    ) -> None:
+        """`chat` is the request to send for as long as the position names no turn."""
+        self.position = position
+        self.chat = chat
+        self.ended = False
+        """The last event has been received."""
+        self.joined = False
+        """The request steers a turn that another one started."""
+        self.error: Exception | None = None
+        self._connection = connection
+        self._retries = Retries(connection, patient=patient)
+        self._frames = self._read_frames()
+
+    async def next_frame(self) -> Frame | None:
+        """Gives an empty frame on attaching, then the frames as they come, and then None."""
+        if self.error:
+            raise self.error
+        try:
+            return await anext(self._frames, None)
+        except asyncio.CancelledError:
+            # That ended the generator, but a caller who only timed out may read on.
+            self._frames = self._read_frames()
+            raise
+        except Exception as error:
+            self.error = error
+            raise
+
+    async def events(self) -> AsyncGenerator[v1.StreamEvent, None]:
+        try:
+            while (frame := await self.next_frame()) is not None:
+                for event in frame:
+                    yield event
+        finally:
+            await self.hang_up()
+
+    async def hang_up(self) -> None:
+        # This is refused while another task is reading. That task fails at its next frame.
+        with suppress(RuntimeError):
+            await self._frames.aclose()
+
+    async def _read_frames(self) -> AsyncGenerator[Frame, None]:
+        connection, retries = self._connection, self._retries
+        while not self.ended:
+            attached_at = None
+            metadata = await connection.metadata()
+            try:
+                async with connection.attempt() as stub:
+                    call = self._open(stub, metadata)
+                    try:
+                        async with asyncio.timeout(connection.answer_timeout):
+                            headers = dict(tuple(await call.initial_metadata()))
+                        silence = connection.answer_timeout
+                        # A refusal has no headers. Reading raises it.
+                        if heartbeat_ms := headers.get("turnwire-heartbeat-ms"):
+                            silence = 2 * int(heartbeat_ms) / 1000 + 1
+                            attached_at = time.monotonic()
+                            self._attached(headers)
+                            yield ()
+                        while True:
+                            async with asyncio.timeout(silence):
+                                frame = await call.read()
+                            if frame is grpc.aio.EOF:
+                                break
+                            retries.failures = 0
+                            if events := frame.events:
+                                yield self._take(events)
+                        self._reached_end()
+                    finally:
+                        call.cancel()
+            except TurnwireError as error:
+                if attached_at and time.monotonic() - attached_at > _STEADY:
+                    retries.failures = 0
+                if not self.ended:
+                    await retries.wait_or_raise(error)
+
+    def _open(self, stub: Any, metadata: Metadata) -> Any:
+        # Once the turn has a name, Watch spares sending the message and its attachments again.
+        if self.chat and not self.position.turn_id:
+            return stub.Chat(self.chat, metadata=metadata)
+        return stub.Watch(self.position, metadata=metadata)
+
+    def _attached(self, headers: dict[str, str]) -> None:
+        self._connection.has_answered = self._retries.patient = True
+        if self.chat and not self.position.turn_id:
+            self.position.session_id = headers["turnwire-session-id"]
+            self.position.turn_id = headers.get("turnwire-turn-id", "")
+
+    def _take(self, events: Frame) -> Frame:
+        position, first, last = self.position, events[0], events[-1]
+        if self.chat and not position.turn_id:
+            position.turn_id = first.turn_id
+            self.joined = first.kind != v1.STREAM_KIND_TURN_START
+        if position.turn_id and last.kind == v1.STREAM_KIND_TURN_END:
+            self.ended = True
+        if first.seq <= position.after_seq:
+            return ()
+        position.after_seq = last.seq
+        return events
+
+    def _reached_end(self) -> None:
+        if self.chat and not self.position.turn_id and self.chat.after_seq > 1:
+            # A repeat from its turn's end has no event to name a steer's turn, and grpc.aio can
+            # lose the headers of a call with no message. So read it again, for the name alone.
+            self.chat.after_seq = 1
+        else:
+            self.ended = True
