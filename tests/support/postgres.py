@@ -13,7 +13,8 @@ import asyncpg
 import pytest
 
 # PostgreSQL refuses to run as root.
-USER = "nobody" if os.getuid() == 0 else None
+# `user=` would make subprocess fork, which gRPC's threads do not always survive.
+AS_USER = ["setpriv", "--reuid", "nobody"] if os.getuid() == 0 else []
 
 
 def programs():
@@ -28,16 +29,15 @@ class Postgres:
     def __enter__(self):
         self._programs = programs()
         self.folder = Path(tempfile.mkdtemp(prefix="turnwire-pg-"))
-        if USER:
-            shutil.chown(self.folder, USER)
+        if AS_USER:
+            shutil.chown(self.folder, "nobody")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"postgresql://test@127.0.0.1:{self.port}/postgres?sslmode=disable"
         initdb = [self._programs / "initdb", "-U", "test", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run(
-            [*initdb, "-A", "trust", "data"],
+            [*AS_USER, *initdb, "-A", "trust", "data"],
             cwd=self.folder,
-            user=USER,
             check=True,
             capture_output=True,
         )
@@ -53,6 +53,7 @@ class Postgres:
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 [
+                    *AS_USER,
                     self._programs / "postgres",
                     "-D",
                     "data",
@@ -64,7 +65,6 @@ class Postgres:
                     "",
                 ],
                 cwd=self.folder,
-                user=USER,
                 stderr=output,
             )
         ready = [
