@@ -1,6 +1,6 @@
 """Events per second through each client helper, beside its raw stub.
 
-    python -m benchmarks.clients [--rounds 21] [--languages python go typescript]
+    python -m benchmarks.clients [--rounds 21] [--languages python python-batches go typescript]
 
 Both read the same turns, in alternation, and do no more than look at each event's kind and delta.
 
@@ -31,6 +31,7 @@ from turnwire.testing import Say, ScriptedModel, Think
 ROOT = Path(__file__).parents[1]
 READERS = {
     "python": [sys.executable, "-m", "benchmarks.clients", "--read"],
+    "python-batches": [sys.executable, "-m", "benchmarks.clients", "--batches", "--read"],
     "go": [str(ROOT / "clients/go/bin/throughput")],
     "typescript": ["node", "clients/typescript/build/throughput.js"],
 }
@@ -59,15 +60,25 @@ async def read_with_helper(client: Client, request_id: str) -> tuple[int, int]:
     return events, characters
 
 
-async def read(address: str) -> None:
+async def read_in_batches(client: Client, request_id: str) -> tuple[int, int]:
+    events = characters = 0
+    async with client.chat("hi", request_id=request_id) as turn:
+        async for batch in turn.batches():
+            for event in batch:
+                events += 1
+                if event.kind == v1.STREAM_KIND_TEXT_DELTA:
+                    characters += len(event.delta)
+    return events, characters
+
+
+async def read(address: str, in_batches: bool) -> None:
     """Like the other readers, answers each line `WAY REQUEST_ID` with `EVENTS CHARS SECONDS`."""
     async with Client(address) as client, grpc.aio.insecure_channel(address) as channel:
         stub = v1.ChatServiceStub(channel)
+        helped = read_in_batches if in_batches else read_with_helper
         for way, name in map(str.split, sys.stdin):
             start = time.perf_counter()
-            counts = await (
-                read_raw(stub, name) if way == "raw" else read_with_helper(client, name)
-            )
+            counts = await (read_raw(stub, name) if way == "raw" else helped(client, name))
             print(*counts, time.perf_counter() - start, flush=True)
 
 
@@ -138,11 +149,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--languages", nargs="+", choices=READERS, default=list(READERS))
     parser.add_argument("--read", help=argparse.SUPPRESS)
+    parser.add_argument("--batches", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.read:
-        asyncio.run(read(options.read))
+        asyncio.run(read(options.read, options.batches))
         return
-    for language in set(options.languages) - {"python"}:
+    for language in set(options.languages) & {"go", "typescript"}:
         subprocess.run(["make", "--silent", f"{language}-tools"], cwd=ROOT, check=True)
     with tempfile.TemporaryDirectory() as folder:
         uvloop.run(measure(options.languages, options.rounds, Path(folder, "turnwire.db")))

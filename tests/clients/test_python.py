@@ -54,6 +54,13 @@ async def test_reading_goes_on_after_a_break_or_a_timeout(client, stub):
     assert events == await stored_events(stub, turn.session_id)
 
 
+async def test_batches_go_on_from_the_last_event(client, stub):
+    async with client.chat(message_for("paying"), approve=lambda request: True) as turn:
+        events = [await anext(aiter(turn))]
+        events += [event async for batch in turn.batches() for event in batch]
+    assert events == await stored_events(stub, turn.session_id)
+
+
 async def test_a_new_process_picks_a_turn_up_by_its_request_id(client):
     message = message_for("order")
     async with client.chat(message, detach=True) as turn:

@@ -50,6 +50,13 @@ class EventStream:
             if not await self._advance():
                 return
 
+    async def batches(self) -> AsyncIterator[Iterator[v1.StreamEvent]]:
+        """Gives the events as they arrive together, which spares an `await` for each one."""
+        while True:
+            yield (event for event in self._unread if event.kind in _KNOWN_KINDS)
+            if not await self._advance():
+                return
+
     async def _advance(self) -> bool:
         self._check_entered()
         frame = await self._next_frame()
