@@ -88,7 +88,7 @@ class Server:
 
     async def __aenter__(self) -> Self:
         # The store comes last, so that a start that fails leaves no file behind.
-        self._check_addresses()
+        self._check_ports()
         async with AsyncExitStack() as cleanup:
             await self._start_tracing(cleanup)
             cleanup.push_async_callback(self._roster.resources.aclose)
@@ -134,9 +134,13 @@ class Server:
             loop.add_signal_handler(number, on_signal)
         return signalled
 
-    def _check_addresses(self) -> None:
+    def _check_ports(self) -> None:
         if self._tls:
             server_context(self._tls)
+        if self._http:
+            from turnwire.transports.http.origins import Origins
+
+            Origins(self._cors_origins, self._allowed_hosts)
         for address in filter(None, (self._listen, self._http)):
             if not is_loopback(split_address(address)[0]):
                 self._check_exposure(address)

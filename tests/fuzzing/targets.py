@@ -21,7 +21,7 @@ def _decoder(module):
 DECODERS = [_decoder(module) for module in (chat, anthropic, responses)]
 
 
-def _events(decoder, reads):
+def events_of(decoder, reads):
     parser, events = EventParser(decoder), []
     try:
         for data in reads:
@@ -41,7 +41,7 @@ def sse(data):
         return
     decoder, size, body = DECODERS[data[0] % 3], data[1] or 1, data[2:]
     pieces = [body[start : start + size] for start in range(0, len(body), size)]
-    assert len({_events(decoder, pieces), _events(decoder, [body])} - {None}) <= 1
+    assert len({events_of(decoder, pieces), events_of(decoder, [body])} - {None}) <= 1
 
 
 def scrubber(data):

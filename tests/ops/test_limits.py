@@ -9,7 +9,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from tests.auth.support import KEYS, guarded, obedient
 from tests.support.turns import eventually, refused, served
-from turnwire import Agent, Limits, tool
+from turnwire import Agent, Limits, tool, v1
 from turnwire.events import kinds
 from turnwire.testing import Call, ScriptedModel
 from turnwire.transports import overload
@@ -54,6 +54,24 @@ async def test_a_callers_streams_are_limited_until_one_closes():
         await alice.delete("s")
         for stream in streams:
             await refused(stream.to_end())
+        await alice.chat()
+
+
+async def test_a_callers_running_and_queued_turns_are_limited():
+    async with guarded(obedient(), limits=Limits(max_turns_per_caller=2)) as bearing:
+        alice, bob = map(bearing, KEYS.values())
+        turns = []
+        for message in ("wait", "hi"):
+            turns.append(alice.start(message, session_id="s", on_busy=v1.ON_BUSY_QUEUE))
+            await turns[-1].call.initial_metadata()
+
+        refusal = await refused(alice.chat())
+        assert (refusal.reason, refusal.metadata) == ("TOO_MANY_TURNS", {"limit": "2"})
+        assert retry_delay(refusal) > 0
+        await bob.chat()
+        await alice.cancel(session_id="s")
+        for turn in turns:
+            await turn.finish()
         await alice.chat()
 
 
@@ -127,6 +145,22 @@ def test_only_lag_that_lasts_is_overload():
     assert not refusing_after([0.3] * 100 + [0])
     assert refusing_after([0.3] * 100 + [0, 0.3])
     assert not refusing_after([0.3] * 100, max_loop_lag=0)
+
+
+def test_a_lasting_wait_to_start_is_overload_until_it_is_short_again():
+    meter = overload.Overload(Limits())
+
+    def refusing(wait, beats):
+        meter.start_wait = wait
+        for _ in range(beats):
+            meter.note_lag(0, 0.1)
+        return meter.refusing
+
+    assert not refusing(0.9, 1000)
+    assert not refusing(5, 15)
+    assert refusing(5, 10)
+    assert refusing(0.5, 1)
+    assert not refusing(0.1, 1)
 
 
 async def test_a_loop_that_stays_late_refuses_new_turns_and_serves_the_rest(monkeypatch):

@@ -104,8 +104,9 @@ async def test_both_kinds_of_health_follow_the_store_and_the_drain():
         stub = health_pb2_grpc.HealthStub(caller.channel)
         answers = [
             await stub.Check(health_pb2.HealthCheckRequest(service=service))
-            for service in ("", "turnwire.v1.ChatService")
+            for service in ("", "turnwire.v1.ChatService", "liveness")
         ]
+        assert answers.pop().status == health_pb2.HealthCheckResponse.SERVING
         status, _ = await get(server, "/healthz")
         return status, *(answer.status == answer.SERVING for answer in answers)
 

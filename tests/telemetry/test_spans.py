@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from tests.auth.support import obedient, running, with_headers
 from tests.scrubbing.samples import KEYS
-from tests.support.turns import connect
-from turnwire import Agent, SubAgent, tool, v1
+from tests.support.turns import connect, refused
+from turnwire import Agent, Limits, SubAgent, tool, v1
 from turnwire.events import kinds
 from turnwire.testing import Call, Fail, ScriptedModel, Stop, Wait
 
@@ -19,13 +19,14 @@ KEY = KEYS["github"]
 
 
 @asynccontextmanager
-async def traced(agent):
+async def traced(agent, **options):
     exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     async with (
-        running(agent, tracer_provider=provider) as server,
+        running(agent, tracer_provider=provider, **options) as server,
         connect(server.address) as caller,
     ):
+        caller.server = server
         yield caller, exporter.get_finished_spans
 
 
@@ -82,6 +83,17 @@ async def test_a_cancel_ends_every_span_inside_out():
         ("invoke_agent agent", None),
     ]
     assert spans()[-1].attributes["turnwire.turn.outcome"] == "cancelled"
+
+
+async def test_a_turn_that_is_left_to_the_next_server_ends_its_spans():
+    async with traced(obedient(), limits=Limits(shutdown_grace=0)) as (caller, spans):
+        turn = caller.start("wait")
+        await turn.until(kinds.USER_MESSAGE)
+        await caller.server.__aexit__()
+
+        assert (await refused(turn.to_end())).code == "UNAVAILABLE"
+    assert errors(spans()) == [("chat scripted", None), ("invoke_agent agent", None)]
+    assert spans()[-1].attributes["turnwire.turn.outcome"] == "handed_over"
 
 
 async def test_a_queued_turn_joins_its_own_callers_trace():

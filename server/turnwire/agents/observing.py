@@ -24,7 +24,8 @@ class TurnObserver(Protocol):
     def tool_ended(self, execution: "Execution") -> None:
         """It comes once for each call that began, and before `turn_ended`."""
 
-    def turn_ended(self, outcome: v1.Outcome) -> None: ...
+    def turn_ended(self, outcome: v1.Outcome) -> None:
+        """The outcome is empty if the turn was left open, for another server to go on with."""
 
 
 class Observer(Protocol):

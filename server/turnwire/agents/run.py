@@ -109,6 +109,7 @@ class Run:
         """Stops the turn's work and leaves the turn open, for another server to go on with."""
         self.queue.abandon()
         self.producers.stop()
+        self._observe_end(v1.Outcome())
 
     def fail(self, error: v1.TurnError) -> None:
         self.end(v1.TURN_END_REASON_ERROR, error=error)
@@ -130,8 +131,10 @@ class Run:
         usage = total_usage(self.usages)
         outcome = v1.Outcome(reason=reason, error=error, usage=usage, output_json=output_json)
         self.queue.put(kinds.TURN_END, outcome=outcome)
-        if self.observers:
-            for execution in reversed(list(self.observed_tools)):
-                self.observe_tool_end(execution)
-            while self.observers:
-                self.observers.pop().turn_ended(outcome)
+        self._observe_end(outcome)
+
+    def _observe_end(self, outcome: v1.Outcome) -> None:
+        while self.observed_tools:
+            self.observe_tool_end(next(reversed(self.observed_tools)))
+        while self.observers:
+            self.observers.pop().turn_ended(outcome)

@@ -36,6 +36,8 @@ class Listener:
         self.address = with_port(listen, port)
 
     async def start(self) -> None:
+        # A restart cannot mend a store that is down, so this one asks only that the server answers.
+        await self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)
         async with private_channel(self._server) as channel:
             await self._server.start()
         self._reporter = asyncio.create_task(self._report_health())
