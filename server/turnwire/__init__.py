@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from turnwire.agents.context import ToolContext, ToolError, TurnContext
     from turnwire.agents.function import FunctionAgent
+    from turnwire.agents.graph import GraphAgent
     from turnwire.agents.handle import HandOffEnded, Turn
     from turnwire.agents.loop.agent import Agent
     from turnwire.agents.router import Router
@@ -24,6 +25,7 @@ __all__ = [
     "Auth",
     "Caller",
     "FunctionAgent",
+    "GraphAgent",
     "HandOffEnded",
     "Limits",
     "MCPServer",
@@ -47,6 +49,7 @@ _HOMES = {
     "Auth": "auth.settings",
     "Caller": "caller",
     "FunctionAgent": "agents.function",
+    "GraphAgent": "agents.graph",
     "HandOffEnded": "agents.handle",
     "Limits": "limits",
     "MCPServer": "agents.tools.mcp",

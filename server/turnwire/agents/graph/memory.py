@@ -1,0 +1,149 @@
+"""What a graph knows of its session when a run begins, and what it has yet to be told."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any, Self
+
+import msgspec
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.checkpoint.base import CheckpointTuple
+
+from turnwire.agents.graph.messages import messages_in, to_langchain, tool_message
+from turnwire.agents.graph.parts import Graph
+from turnwire.agents.graph.savers import FencedSaver, ScratchSaver, address
+from turnwire.agents.graph.threads import MEMO_KEY, TURN_KEY, Mark, Threads, read_mark
+from turnwire.agents.scope import Scope
+from turnwire.events.ids import new_id
+from turnwire.models.messages import AssistantMessage, Message, ToolResult, UserMessage
+
+_NO_RESULT = "The call has no result, so its outcome is unknown."
+
+
+class HistoryMemory:
+    """For a graph with no thread: it is given the whole conversation each time."""
+
+    durability = "exit"
+    can_resume = True
+
+    def __init__(self, scope: Scope, checkpoints: dict[str, Any]) -> None:
+        self.thread_id = scope.run.context.session_id
+        self.saver = ScratchSaver(checkpoints)
+        self.checkpoints = checkpoints
+        """What a pause must keep."""
+        self.metadata: dict[str, str] = {}
+        self._scope = scope
+
+    async def begin(self, graph: Graph) -> list[BaseMessage]:
+        await self.resume()
+        return to_langchain(self._scope.conversation.prompt())
+
+    async def resume(self) -> None:
+        await asyncio.shield(self._scope.run.admitted)
+
+    def finish(self) -> None:
+        pass
+
+
+class ThreadMemory:
+    """For a graph with a checkpointer: it is given what its thread lacks."""
+
+    durability = None
+
+    def __init__(
+        self, scope: Scope, thread_id: str, saver: FencedSaver, latest: Any, memo: str
+    ) -> None:
+        memos = scope.conversation.memos
+        self.thread_id = thread_id
+        self.saver = saver
+        self.checkpoints: dict[str, Any] = {}
+        self._scope = scope
+        self._latest: CheckpointTuple | None = latest
+        self._base: str = latest.checkpoint["id"] if latest else ""
+        self._mark = read_mark(memos, memo)
+        self._memo = memo if self._mark else new_id("graph")
+        self.can_resume = self._mark is not None
+        self.metadata = {MEMO_KEY: self._memo, TURN_KEY: scope.run.context.turn_id}
+
+    @classmethod
+    async def open(cls, scope: Scope, threads: Threads, is_over: Callable[[], bool]) -> Self:
+        context = scope.run.context
+        thread_id = threads.name(context.caller.owner, context.session_id)
+        saver = await threads.open(thread_id, is_over)
+        latest = await saver.aget_tuple(address(thread_id))
+        return cls(scope, thread_id, saver, latest, await threads.memo_name(thread_id, latest))
+
+    async def begin(self, graph: Graph) -> list[BaseMessage]:
+        conversation, mark, latest = self._scope.conversation, self._mark, self._latest
+        start = 0 if mark is None else mark.start if mark.end is None else mark.end
+        own: list[Message] = []
+        news = conversation.since(start)
+        is_broken = latest is not None and (mark is None or mark.end is None)
+        # An "input" checkpoint has not applied its input yet, and the next input replaces it.
+        is_applied = latest is not None and latest.metadata.get("source") != "input"
+        if mark and is_broken and is_applied and self._base != mark.input_base:
+            start, after = mark.fed, conversation.since(mark.fed)
+            own = list(takewhile(lambda item: not isinstance(item, UserMessage), after))
+            news = after[len(own) :]
+        repairs = _repairs(await self._held(graph), own) if is_broken else []
+        turn_id = self._scope.run.context.turn_id
+        await self._start(Mark(turn_id, self._base, start, conversation.position, self._base))
+        return repairs + to_langchain(news)
+
+    async def resume(self) -> None:
+        assert self._mark is not None, "`can_resume` says so"
+        turn_id = self._scope.run.context.turn_id
+        await self._start(msgspec.structs.replace(self._mark, turn_id=turn_id, base=self._base))
+
+    def finish(self) -> None:
+        assert self._mark is not None, "a run begins or resumes before it finishes"
+        self._remember(msgspec.structs.replace(self._mark, end=self._scope.conversation.position))
+
+    async def _start(self, mark: Mark) -> None:
+        # The thread must never be ahead of what the session durably knows of it.
+        self._remember(mark)
+        await self._scope.run.queue.committed()
+        self.saver.latest.append(self._latest)
+
+    def _remember(self, mark: Mark) -> None:
+        self._mark = mark
+        self._scope.conversation.remember(self._memo, msgspec.json.encode(mark).decode())
+
+    async def _held(self, graph: Graph) -> list[Any]:
+        """The thread's messages, without the writes that new input is going to discard."""
+        config = address(self.thread_id, "", self._base)
+        config["configurable"][CONFIG_KEY_CHECKPOINTER] = self.saver
+        return messages_in((await graph.aget_state(config)).values)
+
+
+def _repairs(held: list[Any], own: list[Message]) -> list[BaseMessage]:
+    """What a thread lacks of a run that stopped early, of which the session has `own`.
+
+    That is a result for each open call, and the replies that no checkpoint came to hold.
+    """
+    tail = list(takewhile(lambda m: not isinstance(m, HumanMessage) or m.name, reversed(held)))
+    replies = [item for item in reversed(tail) if isinstance(item, AIMessage)]
+    asked = {
+        call["id"] or "": call["name"] or ""
+        for reply in replies
+        for call in (*reply.tool_calls, *reply.invalid_tool_calls)
+    }
+    answered = {item.tool_call_id for item in tail if isinstance(item, ToolMessage)}
+    texts = {reply.text for reply in replies}
+
+    results = {item.call_id: item for item in own if isinstance(item, ToolResult)}
+    by_provider_id: dict[str, ToolResult] = {}
+    lost: list[Message] = []
+    for reply in own:
+        if isinstance(reply, AssistantMessage):
+            by_provider_id.update((call.provider_id, results[call.id]) for call in reply.calls)
+            ids = [call.provider_id for call in reply.calls]
+            if not (asked.keys() & ids if ids else reply.text in texts):
+                lost += [reply, *(results[call.id] for call in reply.calls)]
+    repairs: list[BaseMessage] = []
+    for call_id, name in asked.items():
+        if call_id not in answered:
+            result = by_provider_id.get(call_id) or ToolResult("", _NO_RESULT, True)
+            repairs.append(tool_message(call_id, name, result.content, result.is_error))
+    return repairs + to_langchain(lost)

@@ -1,0 +1,96 @@
+"""Converts between LangChain's messages and ours."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langgraph.types import Command, Overwrite
+
+from turnwire.agents.loop.calls import parse_arguments
+from turnwire.events.ids import new_id
+from turnwire.models.messages import AssistantMessage, Attachment, Message, UserMessage
+
+MESSAGES = "messages"
+
+
+def to_langchain(messages: Iterable[Message]) -> list[BaseMessage]:
+    converted: list[BaseMessage] = []
+    names: dict[str, str] = {}
+    for message in messages:
+        if isinstance(message, UserMessage):
+            converted.append(HumanMessage(_content(message), id=new_id("message")))
+        elif isinstance(message, AssistantMessage):
+            names.update((call.id, call.name) for call in message.calls)
+            calls = [
+                {"id": call.id, "name": call.name, "args": parse_arguments(call) or {}}
+                for call in message.calls
+            ]
+            converted.append(AIMessage(message.text, tool_calls=calls, id=new_id("message")))
+        else:
+            name = names[message.call_id]
+            converted.append(tool_message(message.call_id, name, message.content, message.is_error))
+    return converted
+
+
+def tool_message(call_id: str, name: str, content: str, failed: bool) -> ToolMessage:
+    status = "error" if failed else "success"
+    return ToolMessage(
+        content, tool_call_id=call_id, name=name, status=status, id=new_id("message")
+    )
+
+
+def messages_in(update: object) -> list[Any]:
+    """What a state, or a node's update of it, has under `messages`, in whatever form."""
+    if isinstance(update, Command):
+        update = dict(update.update) if isinstance(update.update, list | tuple) else update.update
+    if isinstance(update, list | tuple):
+        return [
+            message
+            for part in update
+            for message in ([part] if isinstance(part, BaseMessage) else messages_in(part))
+        ]
+    value = update.get(MESSAGES) if isinstance(update, Mapping) else getattr(update, MESSAGES, None)
+    if isinstance(value, Overwrite):
+        value = value.value
+    if isinstance(value, tuple) and value and not isinstance(value[0], str):
+        return list(value)
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def pieces(message: BaseMessage) -> Iterator[tuple[bool, str]]:
+    """Its prose in order, each piece with whether it is reasoning."""
+    if extra := message.additional_kwargs:
+        thought = extra.get("reasoning_content") or extra.get("reasoning")
+        if isinstance(thought, str):
+            yield True, thought
+    content = message.content
+    for block in [content] if isinstance(content, str) else content:
+        match block:
+            case str(text) | {"type": "text", "text": str(text)}:
+                yield False, text
+            case (
+                {"type": "thinking", "thinking": str(text)}
+                | {"type": "reasoning", "reasoning": str(text)}
+                | {"type": "reasoning_content", "reasoning_content": {"text": str(text)}}
+            ):
+                yield True, text
+            case {"type": "reasoning", "summary": list(parts)}:
+                yield True, "".join(part.get("text", "") for part in parts)
+
+
+def _content(message: UserMessage) -> str | list[str | dict[str, Any]]:
+    if not message.attachments:
+        return message.text
+    text = [{"type": "text", "text": message.text}] if message.text else []
+    return [*text, *map(_block, message.attachments)]
+
+
+def _block(attachment: Attachment) -> dict[str, Any]:
+    is_image = attachment.media_type.startswith("image/")
+    block = {"type": "image" if is_image else "file", "mime_type": attachment.media_type}
+    if attachment.name and not is_image:
+        block["filename"] = attachment.name
+    if attachment.url:
+        return block | {"url": attachment.url}
+    return block | {"base64": b64encode(attachment.data).decode()}

@@ -1,0 +1,299 @@
+"""Follows a running graph's nodes, models and tools, and turns what they do into events."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from typing import Any, Literal
+from uuid import UUID
+
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage, convert_to_messages
+from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
+from langgraph.errors import GraphInterrupt, ParentCommand
+
+from turnwire import v1
+from turnwire.agents.calling import FINISH_REASONS
+from turnwire.agents.endings import Ending
+from turnwire.agents.graph.calls import Calls, OpenCall
+from turnwire.agents.graph.messages import messages_in
+from turnwire.agents.graph.replies import ReplyWriter, as_model_error, finish_of
+from turnwire.agents.loop.calls import sendable
+from turnwire.agents.scope import Scope
+from turnwire.agents.stream import Stream
+from turnwire.models.base import Finish
+from turnwire.models.messages import AssistantMessage
+
+_REASONS = {
+    "stop": v1.TURN_END_REASON_COMPLETED,
+    "length": v1.TURN_END_REASON_TRUNCATED,
+    "refused": v1.TURN_END_REASON_REFUSED,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where in the graph something runs."""
+
+    shown_as: Literal["text", "thinking", "nothing"] = "text"
+    tasks: tuple[str, ...] = ("",)
+    """The runs of nodes that it is inside, outermost first. They keep their names over a pause."""
+    call: OpenCall | None = None
+
+
+@dataclass(slots=True)
+class _ModelCall:
+    writer: ReplyWriter
+    scope: Scope
+    place: Place
+    shown: bool
+    is_structured: bool
+
+
+class Observer:
+    """It runs in the event loop. LangChain's ids for runs tie each start to its end."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        calls: Calls,
+        known: set[str],
+        thinking_nodes: Collection[str],
+        hidden_nodes: Collection[str],
+        stop: Callable[[Ending], None],
+    ) -> None:
+        self.scope = scope
+        self.calls = calls
+        self.known = known
+        """The ids of the messages that were dealt with, and marks of what each node has said."""
+        self.ending = Ending()
+        self.output: object = None
+        self.interrupted: dict[int, OpenCall] = {}
+        """The call that each interrupt came from, by the interrupt's `id()`."""
+        self.model_errors: dict[BaseException, v1.TurnError] = {}
+        self._thinking_nodes = thinking_nodes
+        self._hidden_nodes = hidden_nodes
+        self._stop = stop
+        self._root: UUID | None = None
+        self._places: dict[UUID | None, Place] = {}
+        self._nodes: set[UUID] = set()
+        self._models: dict[UUID, _ModelCall] = {}
+        self._broken: dict[str, tuple[Stream, v1.TurnError]] = {}
+        self._tools: dict[UUID, OpenCall | None] = {}
+        self._given: set[str] = set()
+        # Holds the objects too, so that no `id()` is reused while it is listed.
+        self._met: dict[int, object] = {}
+
+    def place_of(self, run_id: UUID | None) -> Place:
+        return self._places.get(run_id) or Place()
+
+    def scope_at(self, place: Place) -> Scope:
+        call = place.call
+        return call.inside() if call and not call.begin().over else self.scope
+
+    def node_place(self, place: Place, node: str, task: str) -> Place:
+        shown_as = place.shown_as
+        if node in self._hidden_nodes:
+            shown_as = "nothing"
+        elif node in self._thinking_nodes and shown_as == "text":
+            shown_as = "thinking"
+        return Place(shown_as, (*place.tasks, task), place.call)
+
+    def chain_started(
+        self,
+        run_id: UUID,
+        parent: UUID | None,
+        name: str | None,
+        tags: list[str],
+        metadata: dict[str, Any],
+        state: object,
+    ) -> None:
+        self._root = self._root or run_id
+        place = self.place_of(parent)
+        if name and name == metadata.get("langgraph_node"):
+            place = self.node_place(place, name, metadata.get("langgraph_checkpoint_ns", ""))
+            if TAG_NOSTREAM in tags:
+                place = replace(place, shown_as="nothing")
+            if TAG_HIDDEN not in tags:
+                self._nodes.add(run_id)
+                for message in messages_in(state):
+                    if message_id := getattr(message, "id", None):
+                        self._given.add(message_id)
+                    else:
+                        self._met[id(message)] = message
+        self._places[run_id] = place
+
+    async def chain_ended(self, run_id: UUID, output: object) -> None:
+        if run_id == self._root:
+            self.output = output
+        elif run_id in self._nodes:
+            place = self._places[run_id]
+            if broken := self._broken.pop(place.tasks[-1], None):
+                broken[0].cut(broken[1])
+            await self.returned(place, output)
+
+    async def chain_failed(self, run_id: UUID, error: BaseException) -> None:
+        if isinstance(error, ParentCommand):
+            await self.chain_ended(run_id, error.args[0])
+
+    async def returned(self, place: Place, update: object) -> None:
+        """Shows the messages in a node's update that nothing has shown yet."""
+        for message in messages_in(update):
+            message_id = getattr(message, "id", None)
+            if id(message) in self._met or message_id in self._given or message_id in self.known:
+                continue
+            self._meet(message)
+            if isinstance(message, dict | tuple):
+                try:
+                    [message] = convert_to_messages([message])
+                except (ValueError, KeyError, NotImplementedError):
+                    continue
+            if isinstance(message, AIMessage):
+                await self.say(place, message)
+            elif isinstance(message, ToolMessage):
+                if call := self.calls.find(message.tool_call_id, None, None):
+                    await self.calls.finish(call, message)
+                elif not message.name:
+                    await self.calls.finish(None, message)
+
+    async def say(self, place: Place, message: AIMessage) -> None:
+        """Shows a whole message, less what its node has shown under another id."""
+        task, scope = place.tasks[-1], self.scope_at(place)
+        is_new = bool(message.content) and _mark(task, message.text) not in self.known
+        ids = [call["id"] or "" for call in (*message.tool_calls, *message.invalid_tool_calls)]
+        repeated = [call_id for call_id in ids if _mark(task, call_id) in self.known]
+        self._note(place, message)
+        if is_new or len(repeated) < len(ids):
+            shown = place.shown_as != "nothing"
+            stream = Stream(scope, None, shown=shown)
+            writer = ReplyWriter(stream, as_thinking=place.shown_as == "thinking")
+            writer.add_whole(message, prose=is_new, but=repeated)
+            await self._end_reply(_ModelCall(writer, scope, place, shown, False), "stop")
+
+    def model_started(
+        self, run_id: UUID, parent: UUID | None, model: str, tags: list[str], is_structured: bool
+    ) -> None:
+        place = self._places[run_id] = self.place_of(parent)
+        if broken := self._broken.pop(place.tasks[-1], None):
+            broken[0].end(v1.FINISH_REASON_ERROR, broken[1], discarded=True)
+        shown = not (place.shown_as == "nothing" or TAG_NOSTREAM in tags or is_structured)
+        scope = self.scope_at(place)
+        stream = Stream(scope, scope.run.secrets.redact(model), shown=shown)
+        writer = ReplyWriter(stream, as_thinking=place.shown_as == "thinking")
+        self._models[run_id] = _ModelCall(writer, scope, place, shown, is_structured)
+
+    def model_wrote(self, run_id: UUID, chunk: object) -> None:
+        if (call := self._models.get(run_id)) and isinstance(chunk, AIMessageChunk):
+            call.writer.add_chunk(chunk)
+
+    async def model_ended(self, run_id: UUID, message: object) -> None:
+        if (call := self._models.pop(run_id, None)) is None or call.writer.stream.ended:
+            return
+        reply = message if isinstance(message, AIMessage) else AIMessage("")
+        call.writer.add_whole(reply)
+        # A reply that was only kept from streaming is shown if its node returns it.
+        if call.shown or call.place.shown_as == "nothing":
+            self._meet(reply)
+            self._note(call.place, reply)
+        await self._end_reply(call, finish_of(reply))
+
+    def model_failed(self, run_id: UUID, error: BaseException) -> None:
+        """Its stream stays open until it is known whether the node tries again."""
+        if (call := self._models.pop(run_id, None)) is None:
+            return
+        run, stream, task = self.scope.run, call.writer.stream, call.place.tasks[-1]
+        if not isinstance(error, Exception):
+            stream.cut(None)
+            return
+        if model_error := as_model_error(error):
+            failure = self.model_errors[error] = run.model_error(model_error)
+        else:
+            message = f"The model raised {type(error).__name__}."
+            failure = run.error(v1.TURN_ERROR_REASON_AGENT, message)
+        if broken := self._broken.get(task):
+            broken[0].cut(broken[1])
+        self._broken[task] = stream, failure
+
+    async def tool_started(
+        self,
+        run_id: UUID,
+        parent: UUID | None,
+        name: str,
+        arguments: dict[str, Any],
+        provider_id: str | None,
+        tags: list[str],
+    ) -> None:
+        """Returns once the tool may run."""
+        place = self.place_of(parent)
+        await self.calls.guard(name, arguments)
+        call = self.calls.find(provider_id, name, arguments)
+        if call is None and place.shown_as != "nothing" and TAG_NOSTREAM not in tags:
+            call = await self.calls.announce(self.scope_at(place), name, arguments)
+        self._tools[run_id] = call
+        if call is None:
+            self._places[run_id] = replace(place, shown_as="nothing")
+        else:
+            self._places[run_id] = replace(place, call=call)
+            call.running = True
+            call.begin()
+            await self.scope.run.queue.committed()
+        self.scope.check_running()
+
+    def skip_tool(self, run_id: UUID, parent: UUID | None) -> None:
+        self._tools[run_id] = None
+        self._places[run_id] = self.place_of(parent)
+
+    async def tool_ended(self, run_id: UUID, output: object) -> None:
+        if run_id in self._tools:
+            self._meet(output)
+            await self.calls.finish(self._tools.pop(run_id), output)
+
+    async def tool_failed(self, run_id: UUID, error: BaseException) -> None:
+        if isinstance(error, ParentCommand):
+            await self.tool_ended(run_id, error.args[0])
+        elif not isinstance(error, GraphInterrupt):
+            self.calls.fail(self._tools.pop(run_id, None), error)
+        elif call := self._tools.pop(run_id, None):
+            call.running = False
+            for interrupt in error.args[0]:
+                self._meet(interrupt)
+                self.interrupted.setdefault(id(interrupt), call)
+
+    def end_streams(self) -> None:
+        for stream, failure in self._broken.values():
+            stream.cut(failure)
+        for call in self._models.values():
+            call.writer.stream.cut(None)
+
+    async def _end_reply(self, call: _ModelCall, finish: Finish) -> None:
+        stream, scope = call.writer.stream, call.scope
+        await stream.complete(whole=finish == "stop")
+        text, calls = stream.said(), stream.calls()
+        wants_tools = bool(calls) and not call.is_structured
+        is_whole = finish == "stop"
+        stream.end(v1.FINISH_REASON_TOOL_CALLS if calls and is_whole else FINISH_REASONS[finish])
+        if call.shown:
+            self.calls.expect(scope, stream)
+            if text or calls:
+                scope.conversation.add(AssistantMessage(text, tuple(map(sendable, calls))))
+            if scope is self.scope and call.place.shown_as == "text":
+                self.ending = Ending(_REASONS[finish], text or self.ending.text)
+        if wants_tools and not is_whole:
+            # LangChain completes arguments that were cut off, and would run the tool on them.
+            self._stop(Ending(_REASONS[finish], self.ending.text))
+            raise asyncio.CancelledError
+        if wants_tools:
+            await self.calls.guard_ahead(calls)
+
+    def _meet(self, message: object) -> None:
+        self._met[id(message)] = message
+        if isinstance(message_id := getattr(message, "id", None), str):
+            self.known.add(message_id)
+
+    def _note(self, place: Place, message: AIMessage) -> None:
+        ids = [call["id"] or "" for call in (*message.tool_calls, *message.invalid_tool_calls)]
+        said = (message.text, *ids)
+        self.known.update(_mark(task, item) for task in place.tasks for item in said)
+
+
+def _mark(task: str, said: str) -> str:
+    return blake2b(f"{task}\n{said.strip()}".encode(errors="replace"), digest_size=8).hexdigest()

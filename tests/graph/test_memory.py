@@ -1,0 +1,225 @@
+"""A session and its graph's thread."""
+
+import asyncio
+import operator
+import threading
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState
+
+from tests.graph.support import ScriptedChat, asks, chain, says, tool_loop
+from tests.support.process import ServerProcess
+from tests.support.turns import connect, eventually, served
+from turnwire import Agent, GraphAgent, Router, SetupError, v1
+from turnwire.agents.graph.savers import list_checkpoints
+from turnwire.agents.graph.threads import Threads
+from turnwire.events import kinds
+from turnwire.testing import Call, ScriptedModel, Wait
+
+
+class Appending(TypedDict):
+    """Its reducer would keep a message that it was given twice."""
+
+    messages: Annotated[list, operator.add]
+
+
+class Counting(MessagesState):
+    turns: Annotated[int, operator.add]
+
+
+def count(state):
+    return {"turns": 1, "messages": [AIMessage(str(state["turns"] + 1))]}
+
+
+def thread(name):
+    return {"configurable": {"thread_id": name}}
+
+
+async def test_it_sees_each_message_once_among_other_agents(saver_or_none):
+    model = ScriptedChat("g1", "g2", "g3")
+    graph = chain(Appending, saver_or_none, model=asks(model))
+    routes = {"graph": graph, "loop": Agent(loop_model := ScriptedModel("l1"))}
+    async with served(Router(ScriptedModel("graph", "loop", "graph", "graph"), routes)) as caller:
+        history = [v1.HistoryMessage(role=v1.ROLE_USER, text="earlier")]
+        await caller.chat("a", session_id="s", history=history)
+        for message in "bcd":
+            await caller.chat(message, session_id="s")
+    assert model.heard == ["earlier", "a", "g1", "b", "l1", "c", "g2", "d"]
+    assert [item.text for item in loop_model.requests[0].messages] == ["earlier", "a", "g1", "b"]
+
+
+async def test_the_session_is_the_thread_and_delete_erases_it(saver):
+    async with served(chain(Counting, saver, inner=chain(Counting, count=count))) as caller:
+        await caller.chat(session_id="kept")
+        await caller.chat(session_id="s", context={"token": "private"})
+        assert "private" not in repr(stored := await list_checkpoints(saver, thread("s")))
+        await caller.delete("s")
+        assert (bool(stored), await list_checkpoints(saver, thread("s"))) == (True, [])
+        assert await list_checkpoints(saver, thread("kept"))
+
+
+def test_owners_and_graphs_have_threads_of_their_own():
+    plain, suffixed = (Threads(InMemorySaver(), suffix, frozenset()) for suffix in ("", "b"))
+    names = [plain.name("local", "s"), plain.name("acme", "s"), suffixed.name("acme", "s")]
+    assert names == ["s", "acme/s", "acme/s#b"]
+
+
+async def test_graphs_with_different_state_cannot_share_a_thread():
+    saver = InMemorySaver()
+    counter, other = chain(Counting, saver, count=count), chain(checkpointer=saver, hi=says("Hi"))
+    with pytest.raises(SetupError, match="thread_suffix"):
+        async with served({"a": counter, "b": other}):
+            pass
+    async with served({"a": counter, "b": GraphAgent(other, thread_suffix="b")}) as caller:
+        said = [(await caller.chat(session_id="s", agent=name)).text for name in "aba"]
+    assert said == ["1", "Hi", "2"]
+
+
+async def test_a_fork_has_the_thread_as_of_its_turn(saver):
+    model = ScriptedChat(*"wxyzv")
+    async with served(chain(Counting, saver, count=count, model=asks(model))) as caller:
+        turns = [await caller.chat(message, session_id="s") for message in "abc"]
+        await caller.fork(**turns[1].ids, new_session_id="copy")
+        await caller.delete("s")
+        assert (await caller.chat("d", session_id="copy")).text == "3z"
+        assert model.heard == ["a", "1", "w", "b", "2", "x", "d", "3"]
+        await caller.fork(session_id="copy", turn_id=turns[0][0].turn_id, new_session_id="third")
+        assert (await caller.chat("e", session_id="third")).text == "2v"
+
+
+async def test_a_thread_that_was_lost_gets_the_whole_session():
+    saver, model = InMemorySaver(), ScriptedChat("x", "y", "z")
+    async with served(chain(Appending, saver, model=asks(model))) as caller:
+        await caller.chat("a", session_id="s")
+        saver.delete_thread("s")
+        await caller.chat("b", session_id="s")
+        await caller.chat("c", session_id="s")
+    assert model.heard == ["a", "x", "b", "y", "c"]
+
+
+async def test_a_thread_from_before_and_changes_from_outside_are_kept():
+    model = ScriptedChat("x", "y", "z")
+    graph = chain(Appending, InMemorySaver(), model=asks(model))
+    await graph.ainvoke({"messages": [("user", "old")]}, thread("s"))
+    async with served(graph) as caller:
+        await caller.chat("a", session_id="s")
+        await graph.aupdate_state(thread("s"), {"messages": [("user", "edit")]})
+        await caller.chat("b", session_id="s")
+    assert model.heard == ["old", "x", "a", "y", "edit", "b"]
+
+
+@pytest.mark.parametrize("build", [create_agent, tool_loop])
+@pytest.mark.parametrize("nested", [False, True])
+async def test_after_a_cancel_the_model_gets_each_call_s_outcome(build, nested, saver_or_none):
+    cancelled = asyncio.Event()
+
+    @tool
+    async def work(hang: bool) -> str:
+        """Works."""
+        try:
+            return await asyncio.Future() if hang else "Worked."
+        except asyncio.CancelledError:
+            cancelled.set()
+            raise
+
+    calls = [Call("work", {"hang": hang}) for hang in (False, True)]
+    model = ScriptedChat(calls, ["Par", Wait()], "Fine.", "Yes.")
+    graph = build(model, [work], checkpointer=None if nested else saver_or_none)
+    async with served(
+        chain(checkpointer=saver_or_none, inner=graph) if nested else graph
+    ) as caller:
+        for message, kind in (("a", kinds.TOOL_EXECUTION_END), ("b", kinds.TEXT_DELTA)):
+            stream = caller.start(message, session_id="s")
+            await stream.until(kind)
+            await caller.cancel(session_id="s")
+            assert (await caller.finish(stream)).reason == "CANCELLED"
+        await cancelled.wait()
+        await caller.chat("c", session_id="s")
+        await caller.chat("d", session_id="s")
+    unknown = "The turn was cancelled, so the outcome is unknown."
+    assert model.heard == ["a", "", "Worked.", unknown, "b", "Par", "c", "Fine.", "d"]
+
+
+async def test_blocked_input_and_output_reach_no_later_prompt(saver_or_none):
+    model = ScriptedChat("bad reply", "Fine.")
+    guardrails = [lambda text, turn: "bad" not in text]
+    graph = chain(Appending, saver_or_none, model=asks(model))
+    agent = GraphAgent(graph, input_guardrails=guardrails, output_guardrails=guardrails)
+    async with served(agent) as caller:
+        reasons = [(await caller.chat(text, session_id="s")).reason for text in ("bad", "a", "b")]
+    assert (reasons, model.heard) == (["GUARDRAIL", "GUARDRAIL", "COMPLETED"], ["a", "b"])
+
+
+async def test_delete_waits_for_a_write_and_lets_no_later_one_begin():
+    writing, go_on, node_ended = threading.Event(), threading.Event(), asyncio.Event()
+
+    class Slow(InMemorySaver):
+        async def aput(self, *args):
+            raise NotImplementedError
+
+        def put(self, *args):
+            writing.set()
+            go_on.wait(30)
+            return super().put(*args)
+
+    async def stubborn(state):
+        try:
+            await asyncio.Future()
+        except asyncio.CancelledError:
+            await deleted.wait()
+            asyncio.get_running_loop().call_later(0.05, node_ended.set)
+        return {"messages": ["late"]}
+
+    saver, deleted = Slow(), asyncio.Event()
+    async with served(chain(checkpointer=saver, hi=says("Hi"), stubborn=stubborn)) as caller:
+        stream = caller.start(session_id="s")
+        await stream.until(kinds.TEXT_END)
+        await eventually(writing.is_set)
+        deleting = asyncio.create_task(caller.delete("s"))
+        assert not (await asyncio.wait([deleting], timeout=0.2))[0]
+        go_on.set()
+        await deleting
+        deleted.set()
+        await node_ended.wait()
+    assert (list(saver.list(None)), dict(saver.writes)) == ([], {})
+
+
+APP = """
+import asyncio, sqlite3
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+@tool
+async def hang() -> None:
+    "Hangs."
+    await asyncio.Future()
+
+def model(state):
+    if state["messages"][-1].text == "go":
+        return {"messages": [AIMessage("", tool_calls=[{"id": "1", "name": "hang", "args": {}}])]}
+    return {"messages": [AIMessage(" ".join(message.type for message in state["messages"]))]}
+
+builder = StateGraph(MessagesState).add_node(model).add_node(ToolNode([hang]))
+builder.add_edge(START, "model").add_conditional_edges("model", tools_condition)
+graph = builder.compile(SqliteSaver(sqlite3.connect("threads.db", check_same_thread=False)))
+"""
+
+
+async def test_after_a_crash_the_next_turn_has_paired_calls(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    with ServerProcess(tmp_path, "app.py:graph") as server:
+        async with connect(server.address) as caller:
+            seen = await caller.start("go", session_id="s").until(kinds.TOOL_EXECUTION_START)
+            server.kill()
+        server.start()
+        async with connect(server.address) as caller:
+            assert (await caller.chat(session_id="s")).text == "human ai tool human"
+            await caller.replay("s", seen_before_crash=seen)
