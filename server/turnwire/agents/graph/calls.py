@@ -166,7 +166,7 @@ def _message_in(output: object, call: OpenCall | None) -> ToolMessage | None:
         return None
     results = [item for item in messages_in(output) if isinstance(item, ToolMessage)]
     own = [item for item in results if call and item.tool_call_id == call.call.provider_id]
-    return (own or results or [None])[-1]
+    return (own or results)[-1] if results else None
 
 
 def _value_of(message: ToolMessage) -> object:

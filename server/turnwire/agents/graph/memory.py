@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from itertools import takewhile
-from typing import Any, Self
+from typing import Any, Final, Self
 
 import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -24,7 +24,7 @@ _NO_RESULT = "The call has no result, so its outcome is unknown."
 class HistoryMemory:
     """For a graph with no thread: it is given the whole conversation each time."""
 
-    durability = "exit"
+    durability: Final = "exit"
     can_resume = True
 
     def __init__(self, scope: Scope, checkpoints: dict[str, Any]) -> None:

@@ -115,7 +115,7 @@ class GraphRun:
             handler = self._handler
             memory = await ThreadMemory.open(scope, setup.threads, lambda: handler.over)
         # The checkpointer's own serializer may encrypt, or know more types.
-        serde = setup.graph._apply_checkpointer_allowlist(memory.saver).serde
+        serde = (setup.graph._apply_checkpointer_allowlist(memory.saver) or memory.saver).serde
         checkpoints, *kept = serde.loads_typed(saved.objects) if saved.objects else ({}, {}, {})
         memory.checkpoints.update(checkpoints)
         tool_runs = tool_nodes.ToolRuns(*kept)

@@ -112,7 +112,8 @@ class FencedSaver(BaseCheckpointSaver[Any]):
     @contextmanager
     def _write(self) -> Iterator[bool]:
         # Listed before the check, so that a thread cannot slip a write past one who waits.
-        self._writing.add(done := Future())
+        done: Future[None] = Future()
+        self._writing.add(done)
         done.set_running_or_notify_cancel()
         try:
             yield not self._is_over()
