@@ -9,15 +9,18 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
+from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import MessagesState
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.store.memory import InMemoryStore
+from pydantic import BaseModel
 
+from tests.auth.support import KEYS, with_headers
 from tests.graph.support import ScriptedChat, asks, chain, says, tool_loop
 from tests.support.process import ServerProcess
 from tests.support.turns import connect, eventually, served
-from turnwire import Agent, GraphAgent, Router, SetupError, v1
+from turnwire import Agent, Auth, GraphAgent, Router, SetupError, v1
 from turnwire.agents.graph.savers import list_checkpoints
-from turnwire.agents.graph.threads import Threads
 from turnwire.events import kinds
 from turnwire.testing import Call, ScriptedModel, Wait
 
@@ -63,10 +66,86 @@ async def test_the_session_is_the_thread_and_delete_erases_it(saver):
         assert await list_checkpoints(saver, thread("kept"))
 
 
-def test_owners_and_graphs_have_threads_of_their_own():
-    plain, suffixed = (Threads(InMemorySaver(), suffix, frozenset()) for suffix in ("", "b"))
-    names = [plain.name("local", "s"), plain.name("acme", "s"), suffixed.name("acme", "s")]
-    assert names == ["s", "acme/s", "acme/s#b"]
+async def test_two_owners_with_one_session_id_have_two_threads():
+    saver = InMemorySaver()
+    async with served(chain(Counting, saver, count=count), auth=Auth(api_keys=KEYS)) as anybody:
+        alice, bob = (
+            with_headers(anybody.channel, ("authorization", f"Bearer {key}"))
+            for key in KEYS.values()
+        )
+        said = [(await caller.chat(session_id="s")).text for caller in (alice, bob, alice)]
+        await bob.delete("s")
+    assert said == ["1", "1", "2"]
+    assert {item.config["configurable"]["thread_id"] for item in saver.list(None)} == {"alice/s"}
+
+
+async def test_a_function_can_hand_off_to_a_graph_with_a_store_and_any_state(saver_or_none):
+    class State(BaseModel):
+        messages: Annotated[list, add_messages]
+
+    def note(state, runtime):
+        runtime.store.put(("notes",), state.messages[-1].text, {})
+        return {"messages": [AIMessage(f"{len(state.messages)}")]}
+
+    builder = StateGraph(State).add_node(note).add_edge(START, "note")
+    graph = builder.compile(saver_or_none, store=(store := InMemoryStore()))
+
+    async def front(turn):
+        await turn.hand_off(graph)
+
+    async with served(front) as caller:
+        assert [(await caller.chat(text, session_id="s")).text for text in "ab"] == ["1", "3"]
+    assert sorted(item.key for item in store.search(("notes",))) == ["a", "b"]
+
+
+async def test_state_that_cannot_be_serialized_needs_no_checkpoint():
+    class State(MessagesState):
+        lock: object
+
+    graph = chain(State, lock=lambda state: {"lock": threading.Lock()}, hi=says("Hi"))
+    async with served(graph) as caller:
+        assert (await caller.chat()).reason == "COMPLETED"
+
+
+async def test_a_fork_copies_a_subgraph_s_memory_and_a_delta_channel(saver):
+    class State(TypedDict):
+        messages: Annotated[list, DeltaChannel(lambda old, new: sum(new, old or []))]
+
+    model, inner = ScriptedChat(*"xyz"), chain(Counting, True, count=count)
+
+    async def tally(state):
+        return {"messages": (await inner.ainvoke({"messages": []}))["messages"][-1:]}
+
+    async with served(chain(State, saver, tally=tally, model=asks(model))) as caller:
+        turns = [await caller.chat(message, session_id="s") for message in "ab"]
+        await caller.fork(**turns[0].ids, new_session_id="copy")
+        assert (await caller.chat("c", session_id="copy")).text == "2z"
+    assert model.heard == ["a", "1", "x", "c", "2"]
+
+
+async def test_no_message_is_lost_or_doubled_wherever_a_turn_is_cut(saver):
+    @tool
+    async def work() -> str:
+        """Works."""
+        return "Worked."
+
+    def reply():
+        last = model.prompts[-1][-1]
+        return Call("work") if last.type == "human" else f"Reply {len(model.prompts)}"
+
+    model, sent = ScriptedChat(), [f"message {number}" for number in range(12)]
+    model.replies = iter(reply, None)
+    async with served(create_agent(model, [work], checkpointer=saver)) as caller:
+        for frames, message in enumerate(sent):
+            stream = caller.start(message, session_id="s")
+            for _ in range(1 + frames % 6):
+                await stream.read_frame()
+            await caller.cancel(**stream.events.ids)
+            assert (await caller.finish(stream)).reason in ("CANCELLED", "COMPLETED")
+        assert (await caller.chat("last", session_id="s")).reason == "COMPLETED"
+        shown = await caller.replay("s")
+    assert [text for text in model.heard if text.startswith("message")] == sent
+    assert "".join(text for text in model.heard if text.startswith("Reply")) + "Reply" in shown.text
 
 
 async def test_graphs_with_different_state_cannot_share_a_thread():
@@ -213,6 +292,7 @@ graph = builder.compile(SqliteSaver(sqlite3.connect("threads.db", check_same_thr
 """
 
 
+@pytest.mark.slow
 async def test_after_a_crash_the_next_turn_has_paired_calls(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     with ServerProcess(tmp_path, "app.py:graph") as server:

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine
 from functools import partial
+from types import MethodType
 from typing import Any
 from uuid import UUID
 
@@ -38,7 +39,7 @@ def _waits(step: Step) -> Any:
             return partial(handler.from_thread, step)
         # LangChain looks a callback up in a coroutine exactly if it is going to await it.
         if sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE:
-            return partial(handler.in_order, step) if handler.late else partial(step, handler)
+            return partial(handler.in_order, step) if handler.late else MethodType(step, handler)
         return partial(handler.while_blocked, step)
 
     return property(for_caller)
@@ -68,7 +69,9 @@ class Handler(StreamToolCallHandler):
             raise asyncio.CancelledError
         if step.__name__ == "on_llm_new_token" and self._tokens_ahead < _TOKENS_AHEAD:
             self._tokens_ahead += 1
-            self._loop.call_soon_threadsafe(partial(self._take_token, **kwargs))
+            self._loop.call_soon_threadsafe(
+                self._observer.model_wrote, kwargs["run_id"], kwargs["chunk"]
+            )
             return
         self._tokens_ahead = 0
         done = asyncio.run_coroutine_threadsafe(self.in_order(step, *args, **kwargs), self._loop)
@@ -136,9 +139,9 @@ class Handler(StreamToolCallHandler):
         self._observer.model_started(*_ids(run), name or "model", run["tags"] or [], is_structured)
 
     @_waits
-    async def on_llm_new_token(self, token: Any, **run: Any) -> None:
+    async def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any, **_: Any) -> None:
         self._check_running()
-        self._take_token(**run)
+        self._observer.model_wrote(run_id, chunk)
         await self._scope.run.room()
 
     @_waits
@@ -173,9 +176,6 @@ class Handler(StreamToolCallHandler):
     def _check_running(self) -> None:
         if self.over:
             raise asyncio.CancelledError
-
-    def _take_token(self, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
-        self._observer.model_wrote(run_id, getattr(chunk, "message", None))
 
     async def _after(
         self, earlier: asyncio.Task[None] | None, step: Step, args: Any, kwargs: Any

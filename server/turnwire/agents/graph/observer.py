@@ -69,7 +69,8 @@ class Observer:
         self.output: object = None
         self.interrupted: dict[int, OpenCall] = {}
         """The call that each interrupt came from, by the interrupt's `id()`."""
-        self.model_errors: dict[BaseException, v1.TurnError] = {}
+        self.model_errors: dict[int, v1.TurnError] = {}
+        """By the exception's `id()`."""
         self._thinking_nodes = thinking_nodes
         self._hidden_nodes = hidden_nodes
         self._stop = stop
@@ -150,10 +151,7 @@ class Observer:
             if isinstance(message, AIMessage):
                 await self.say(place, message)
             elif isinstance(message, ToolMessage):
-                if call := self.calls.find(message.tool_call_id, None, None):
-                    await self.calls.finish(call, message)
-                elif not message.name:
-                    await self.calls.finish(None, message)
+                await self.calls.finish(self.calls.find(message.tool_call_id, None, None), message)
 
     async def say(self, place: Place, message: AIMessage) -> None:
         """Shows a whole message, less what its node has shown under another id."""
@@ -182,8 +180,9 @@ class Observer:
         self._models[run_id] = _ModelCall(writer, scope, place, shown, is_structured)
 
     def model_wrote(self, run_id: UUID, chunk: object) -> None:
-        if (call := self._models.get(run_id)) and isinstance(chunk, AIMessageChunk):
-            call.writer.add_chunk(chunk)
+        message = getattr(chunk, "message", None)
+        if (call := self._models.get(run_id)) and isinstance(message, AIMessageChunk):
+            call.writer.add_chunk(message)
 
     async def model_ended(self, run_id: UUID, message: object) -> None:
         if (call := self._models.pop(run_id, None)) is None or call.writer.stream.ended:
@@ -205,7 +204,8 @@ class Observer:
             stream.cut(None)
             return
         if model_error := as_model_error(error):
-            failure = self.model_errors[error] = run.model_error(model_error)
+            self._meet(error)
+            failure = self.model_errors[id(error)] = run.model_error(model_error)
         else:
             message = f"The model raised {type(error).__name__}."
             failure = run.error(v1.TURN_ERROR_REASON_AGENT, message)

@@ -252,7 +252,7 @@ class GraphRun:
             return Ending(v1.TURN_END_REASON_MAX_ROUNDS, self._observer.ending.text)
         if isinstance(error, ToolError | BlockingToolError):
             return self._error(str(error))
-        if failure := self._observer.model_errors.get(error):
+        if failure := self._observer.model_errors.get(id(error)):
             self._scope.run.log_exception("a graph's model failed", error)
             return Ending(v1.TURN_END_REASON_ERROR, error=failure)
         raise error

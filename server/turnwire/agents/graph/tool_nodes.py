@@ -30,7 +30,8 @@ class ToolRuns:
         """All that each call's `interrupt`s have been answered, in order."""
         self.interrupts: list[tuple[Interrupt, str]] = []
         """Each with the key of its call, or with none if it is a graph's inside the call."""
-        self._results = results
+        self._from_before = results
+        self._results: dict[str, Any] = {}
         self._running: defaultdict[str, list[asyncio.Future[None]]] = defaultdict(list)
         self._paused: set[str] = set()
 
@@ -42,7 +43,8 @@ class ToolRuns:
         settings = runtime.config["configurable"]
         task, send = settings["checkpoint_ns"], settings[CONFIG_KEY_SEND]
         key = f"{task} {call['id']} {call['name']} {call['args']!r}"
-        if key in self._results:
+        if key in self._from_before:
+            self._results[key] = self._from_before.pop(key)
             return self._results[key]
         answers, asked = self.answers.get(key, []), itertools.count()
         runtime.config["configurable"] = settings | {
