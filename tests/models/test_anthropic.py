@@ -159,3 +159,9 @@ async def test_prompt_caching_is_on_unless_turned_off(extra_body, mark):
         await ask(provider.model(extra_body=extra_body), instructions="Be brief.")
     (body,) = provider.requests
     assert body.get("cache_control") == body["system"][0].get("cache_control") == mark
+
+
+async def test_a_new_event_is_ignored_whatever_its_fields_hold():
+    new = {"type": "new", "index": "a", "delta": "b", "message": 1}
+    events = [message_start(), new, *text(0, "Hi"), *message_end("end_turn")]
+    assert (await read(AnthropicProvider, *events)).said == "Hi"

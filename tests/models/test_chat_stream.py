@@ -138,3 +138,39 @@ async def test_gemini_wraps_an_error_in_a_bare_array_after_its_events():
         failure = await failure_of(ask(provider.model()))
     assert (failure.reason, failure.retryable) == ("overload", True)
     assert "The model is overloaded." in str(failure)
+
+
+OVERLOADED = '{"error": {"code": 503, "message": "busy"}}'
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        OVERLOADED,
+        f"data: [{OVERLOADED}]",
+        'error: {"code": 503, "message": "busy"}',
+        'event: error\ndata: {"detail": "busy"}',
+        "event: error\ndata: busy",
+    ],
+)
+async def test_an_error_outside_the_format_fails_the_call_though_done_follows(error):
+    body = sse(chunk(content="half")) + f"{error}\n\n".encode() + sse("[DONE]")
+    async with ChatProvider(Raw(body)) as provider:
+        failure = await failure_of(ask(provider.model()))
+    assert (failure.reason, failure.retryable) == ("overload", True)
+    assert str(failure).endswith(": busy")
+
+
+async def test_text_that_quotes_an_error_is_no_error():
+    text = f"\nerror: no\n\n{OVERLOADED}\nevent: error\ndata: no"
+    assert (await read(ChatProvider, chunk("stop", content=text))).said == text
+
+
+async def test_any_field_of_a_delta_can_be_an_empty_string():
+    delta = {"content": "Hi", "tool_calls": "", "function_call": "", "reasoning_details": ""}
+    assert (await read(ChatProvider, {"choices": [{"delta": delta}]}, "[DONE]")).said == "Hi"
+
+
+async def test_usage_with_no_figures_does_not_replace_the_real_one():
+    reply = await read(ChatProvider, {"usage": {"prompt_tokens": 3}}, {"usage": {}}, "[DONE]")
+    assert reply.usage == Usage(input_tokens=3)

@@ -130,3 +130,9 @@ async def test_a_huge_error_becomes_one_short_line():
     message = str(await answer_to(500, "line\r\n" * 1_000_000))
     assert len(message) < MAX_MESSAGE_CHARS + 100
     assert "\n" not in message
+
+
+@pytest.mark.parametrize("masked", [f"{KEY[:6]}...", f"sk-...{KEY[-4:]}", f"…{KEY[-4:]}"])
+async def test_a_key_that_is_shortened_with_dots_is_not_quoted(masked):
+    failure = await answer_to(403, error(f"The key {masked} may not use this model..."))
+    assert str(failure).endswith("The key [REDACTED] may not use this model...")

@@ -246,3 +246,16 @@ def test_a_vendor_takes_the_format_that_its_preset_sends_beside_tools(preset):
     body = request_body(request, Author("vendor", "model"), PRESETS[preset])
     ChatProvider(preset=preset).check(body, {})
     assert ("response_format" in body) == (preset not in ("groq", "mistral", "gemini"))
+
+
+async def test_a_long_run_of_one_role_is_one_chat_message():
+    texts = [str(number) for number in range(20_000)]
+    sent = []
+
+    def respond(body):
+        sent.extend(body["messages"])
+        return "ok"
+
+    async with ChatProvider(respond=respond) as provider:
+        await ask(provider.model(), *map(UserMessage, texts))
+    assert sent == [{"role": "user", "content": "\n\n".join(texts)}]

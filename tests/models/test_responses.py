@@ -87,3 +87,29 @@ async def test_reasoning_that_is_not_encrypted_is_left_out_with_the_ids_that_poi
     sent = provider.requests[1]["input"][1:]
     assert [item["type"] for item in sent] == ["message", "function_call", "function_call_output"]
     assert not any("id" in item for item in sent)
+
+
+async def test_a_new_event_is_ignored_whatever_its_fields_hold():
+    new = event("new", output_index="a", item="b", response=1)
+    assert (await read(ResponsesProvider, new, DONE_ITEMS[1], COMPLETED)).said == "Hi"
+
+
+async def test_commentary_stays_out_of_a_structured_answer_and_is_sent_back():
+    items = [
+        {**MESSAGE, "id": phase, "phase": phase, "content": [{"type": "output_text", "text": text}]}
+        for phase, text in [("commentary", "Looking."), ("final_answer", "{}")]
+    ]
+    events = [event("output_item.done", output_index=i, item=item) for i, item in enumerate(items)]
+    sent = []
+
+    def respond(body):
+        sent.append(body["input"])
+        return Raw(sse(*events, COMPLETED))
+
+    async with ResponsesProvider(respond=respond) as provider:
+        model = provider.model()
+        reply = await ask(model, output_schema={"type": "object"})
+        plain = await ask(model, HELLO, *reply.messages(), HELLO)
+    assert (reply.thought, reply.said) == ("Looking.", "{}")
+    assert plain.said == "Looking.{}"
+    assert sent[1][1:3] == items

@@ -25,6 +25,7 @@ _FINISHES: dict[str, Finish] = {
 }
 # The blocks that make sense without the rest of their reply.
 _SELF_CONTAINED = ("text", "thinking", "redacted_thinking", "tool_use")
+_EVENTS = ("message_start", "message_delta", "content_block_start", "content_block_delta", "error")
 
 
 class Delta(Struct, gc=False):
@@ -97,6 +98,10 @@ class MessageReader:
                     raise ModelError("connection", "sent a delta of no block", retryable=True)
         finally:
             self._output.flush()
+
+    def mend(self, event: Json) -> Json:
+        kind = event.get("type")
+        return event if kind in _EVENTS or event.get("error") else {"type": kind or ""}
 
     def resume(self) -> bool:
         """Ends one stream. True if the provider paused, and the next stream goes on with it."""

@@ -7,7 +7,7 @@ import msgspec
 
 from turnwire.models.base import Completion, Finish, ModelError
 from turnwire.models.chat_completions.calls import Calls
-from turnwire.models.chat_completions.chunks import CallDelta, Chunk, Delta
+from turnwire.models.chat_completions.chunks import CallDelta, Chunk, ChunkUsage, Delta
 from turnwire.models.chat_completions.reasoning import ReasoningDetails
 from turnwire.models.output import TEXT, THINKING, Output
 from turnwire.models.replay import Author
@@ -21,6 +21,7 @@ _FINISHES: dict[str, Finish] = {
     "refusal": "refused",
 }
 _FAILURES = {"error", "abort", "insufficient_system_resource", "function_call_filter"}
+_NO_USAGE = ChunkUsage()
 
 
 class ChunkReader:
@@ -66,6 +67,13 @@ class ChunkReader:
                     self._read_usage_and_error(chunk)
         finally:
             self._output.flush()
+
+    def mend(self, event: dict[str, Any]) -> dict[str, Any]:
+        choices = event.get("choices")
+        for choice in choices if isinstance(choices, list) else ():
+            if isinstance(choice, dict) and isinstance(delta := choice.get("delta"), dict):
+                choice["delta"] = {name: value for name, value in delta.items() if value != ""}
+        return event
 
     def completion(self, author: Author) -> Completion:
         calls = self._calls.close()
@@ -113,7 +121,8 @@ class ChunkReader:
 
     def _read_usage_and_error(self, chunk: Chunk) -> None:
         groq = chunk.x_groq
-        if usage := chunk.usage or (groq and groq.usage):
+        usage = chunk.usage or (groq and groq.usage)
+        if usage and usage != _NO_USAGE:
             self._output.reply.usage = usage.uniform()
         if error := chunk.error or (groq and groq.error):
             raise stream_failure(error)

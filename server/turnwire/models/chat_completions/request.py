@@ -1,6 +1,7 @@
 """Writes a Chat Completions request."""
 
 import re
+from itertools import groupby
 from typing import Any
 
 from turnwire.models.base import ModelRequest
@@ -56,23 +57,22 @@ def _messages(request: ModelRequest, author: Author, preset: Preset) -> list[Jso
         elif isinstance(message, UserMessage):
             if not preset.user_may_follow_tool and messages and messages[-1]["role"] == "tool":
                 messages.append({"role": "assistant", "content": "(no reply)"})
-            _append(messages, {"role": "user", "content": _user_content(message, preset)})
+            messages.append({"role": "user", "content": _user_content(message, preset)})
         elif message.calls or message.text.strip():
-            _append(messages, _assistant(message, author, preset, ids))
-    return messages
+            messages.append(_assistant(message, author, preset, ids))
+    runs = groupby(messages, lambda message: (message["role"], message.get("tool_call_id")))
+    return [_merged(list(run)) for _, run in runs]
 
 
-def _append(messages: list[Json], message: Json) -> None:
-    """Merges neighbours of one role, since many chat templates insist that roles alternate."""
-    if not messages or messages[-1]["role"] != message["role"]:
-        messages.append(message)
-        return
-    first, second = messages[-1]["content"], message["content"]
-    if isinstance(first, str) and not isinstance(second, list):
-        content: Any = f"{first}\n\n{second}" if second else first
-    else:
-        content = _parts(first) + _parts(second)
-    messages[-1] = {**messages[-1], **message, "content": content}
+def _merged(run: list[Json]) -> Json:
+    """Joins neighbours of one role, since many chat templates insist that roles alternate."""
+    if len(run) == 1:
+        return run[0]
+    merged = {name: value for message in run for name, value in message.items()}
+    contents = [message["content"] for message in run if message["content"]]
+    if any(isinstance(content, list) for content in contents):
+        return {**merged, "content": [part for content in contents for part in _parts(content)]}
+    return {**merged, "content": "\n\n".join(contents)}
 
 
 def _parts(content: str | list[Json] | None) -> list[Json]:

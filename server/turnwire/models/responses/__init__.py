@@ -15,6 +15,7 @@ class ResponsesModel(HttpModel):
 
     async def _call(self, request: ModelRequest, reply: Reply) -> Completion:
         body = self._encode(request_body(request, self._author, self._preset))
-        reader = ResponseReader(Output(reply, self._preset.think_tag))
+        output = Output(reply, self._preset.think_tag)
+        reader = ResponseReader(output, structured=request.output_schema is not None)
         await self._endpoint.stream(body, reader, reply, request.silence_timeout)
         return reader.completion(self._author)

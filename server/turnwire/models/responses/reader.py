@@ -28,6 +28,8 @@ _CONTENT = {
 _DELTAS = {f"{name}.delta": kind for name, kind in _CONTENT.items()}
 _DONES = {f"{name}.done": kind for name, kind in _CONTENT.items()}
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
+_ITEM_EVENTS = ("response.output_item.added", "response.output_item.done")
+_EVENTS = (*_DELTAS, *_DONES, *_ENDS, *_ITEM_EVENTS, "error")
 _TARGETS = {"message": TEXT, "reasoning": THINKING}
 
 
@@ -83,10 +85,11 @@ class ResponseReader:
     decoder = msgspec.json.Decoder(Event)
     done_suffices = False
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: Output, *, structured: bool) -> None:
         self.whole = False
         self.over = False
         self._output = output
+        self._structured = structured
         self._finish: Finish = "stop"
         self._items: list[_Item] = []
         self._latest: dict[_Key, _Item] = {}
@@ -106,6 +109,10 @@ class ResponseReader:
         finally:
             self._output.flush()
 
+    def mend(self, event: Json) -> Json:
+        kind = event.get("type")
+        return event if kind in _EVENTS else {"type": kind or "", "error": event.get("error")}
+
     def completion(self, author: Author) -> Completion:
         self._output.settle()
         items = self._items
@@ -118,12 +125,12 @@ class ResponseReader:
         loose = [
             {name: value for name, value in fields.items() if name != "id"}
             for item, fields in kept
-            if item.target not in (None, THINKING)
+            if fields["type"] in ("message", "function_call")
         ]
         return Completion(self._finish, author.state(loose))
 
     def _read_other(self, event: Event) -> None:
-        if event.type.startswith("response.output_item.") and event.item:
+        if event.type in _ITEM_EVENTS and event.item:
             item = self._item(event.output_index, event.item)
             if event.type == "response.output_item.done":
                 self._close(item, event.item)
@@ -152,7 +159,10 @@ class ResponseReader:
     def _open(self, key: _Key, fields: Json) -> _Item:
         kind = fields["type"] = key[0]
         target = _TARGETS.get(kind)
-        if kind == "function_call":
+        if self._structured and fields.get("phase") == "commentary":
+            # As text it would run into the answer, which would then not be JSON.
+            target = THINKING
+        elif kind == "function_call":
             name, call_id = fields.get("name") or "", fields.get("call_id") or ""
             target = self._output.open_call(str(name), str(call_id))
         item = self._latest[key] = _Item(fields, target)
@@ -210,13 +220,13 @@ class ResponseReader:
 
 def _to_send_back(item: _Item) -> Json | None:
     fields = item.fields
-    if item.target == THINKING:
+    if fields["type"] == "reasoning":
         # With neither, it only refers to something that the provider did not store.
         has_content = fields.get("encrypted_content") or fields.get("content")
         return fields if item.done and has_content else None
     if item.target is None:
         return fields if item.done else None
-    if item.target != TEXT:
+    if fields["type"] == "function_call":
         # The conversation holds a call's arguments, so they are not kept here too.
         return {**fields, "arguments": ""}
     if not item.pieces:

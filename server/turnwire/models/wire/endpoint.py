@@ -15,9 +15,14 @@ from yarl import URL
 
 from turnwire.errors import SetupError
 from turnwire.models.base import ModelError, Reply
-from turnwire.models.wire.failures import MAX_ERROR_BYTES, http_failure, unfinished_stream
+from turnwire.models.wire.failures import (
+    MAX_ERROR_BYTES,
+    http_failure,
+    stream_failure,
+    unfinished_stream,
+)
 from turnwire.models.wire.proxies import proxy_for
-from turnwire.models.wire.sse import Event, EventParser
+from turnwire.models.wire.sse import Event, EventParser, Json
 
 CONNECT_TIMEOUT = 15.0
 IDLE_CONNECTION_SECONDS = 60.0
@@ -42,6 +47,9 @@ class Reader(Protocol[Event]):
     """Nothing more will follow."""
 
     def read(self, events: Iterable[Event]) -> None: ...
+
+    def mend(self, event: Json) -> Json:
+        """Leaves out what does not fit the decoder's types and would not be read anyway."""
 
 
 class Endpoint:
@@ -188,7 +196,7 @@ class _Silence:
 async def _read_events(
     content: aiohttp.StreamReader, reader: Reader[Event], reply: Reply, silence: _Silence
 ) -> None:
-    parser = EventParser(reader.decoder)
+    parser = EventParser(reader.decoder, reader.mend)
     now = asyncio.get_running_loop().time
     had_events = False
     silence.since = now()
@@ -196,13 +204,15 @@ async def _read_events(
         if events := parser.feed(data):
             had_events = True
             reader.read(events)
-        if reader.over or parser.done:
+        if reader.over or parser.done or parser.error is not None:
             break
         silence.since = math.inf
         await reply.drain()
         silence.since = now()
     else:
         reader.read(parser.close())
+    if parser.error is not None:
+        raise stream_failure(parser.error)
     if not (reader.whole or (parser.done and reader.done_suffices)):
         raise unfinished_stream(parser.stray, had_events=had_events)
 

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -83,7 +83,7 @@ def stream_failure(error: Any) -> ModelError:
 
 def unfinished_stream(stray: bytes, *, had_events: bool) -> ModelError:
     """For a body that ended before its reply did. `stray` is what it held besides events."""
-    body = decode_leniently(stray.removeprefix(b"error:"))
+    body = decode_leniently(stray)
     if body and _message(_error_fields(body)):
         return stream_failure(body)
     if stray and not had_events:
@@ -91,9 +91,12 @@ def unfinished_stream(stray: bytes, *, had_events: bool) -> ModelError:
     return ModelError("connection", "closed its stream before the reply ended", retryable=True)
 
 
-def presentable(message: str, keys: Iterable[str]) -> str:
+def presentable(message: str, keys: Sequence[str]) -> str:
     """One bounded line, less every word that holds a key, a part of one or a masked one."""
     parts = {key[i : i + 8] for key in keys if len(key) >= 4 for i in range(max(len(key) - 7, 1))}
+    for key in (key for key in keys if len(key) >= 8):
+        for dots in ("..", "…"):
+            parts |= {dots + key[-4:], *(key[:length] + dots for length in range(4, 8))}
     # It is cut between words, so that no part of a credential escapes a later scrub.
     words = message[:MAX_MESSAGE_CHARS].split()
     if len(message) > MAX_MESSAGE_CHARS:

@@ -2,8 +2,8 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -12,24 +12,34 @@ from turnwire.models.wire.codec import decode_leniently
 from turnwire.models.wire.failures import MAX_ERROR_BYTES
 
 Event = TypeVar("Event")
+Json = dict[str, Any]
 
 # The last event of a Responses stream repeats the whole reply.
 MAX_EVENT_BYTES = 32 * 1024 * 1024
 
-# Every format names an event's type in its JSON, so `event:` lines are not read.
+# Every format names an event's type in its JSON, so `event:` lines are read only for errors.
 _data_lines = re.compile(rb"\ndata:(.*)").findall
+# An error outside the format: a named event, llama.cpp's own field, a bare body, or Google's list.
+_find_error = re.compile(
+    rb'\n(?:event: ?error\s+data:|error:|(?:data: ?(?=\[))?(?=(?:\[\s*)?\{\s*"error"))'
+).search
 _DONE = b"[DONE]"
 
 
 class EventParser(Generic[Event]):
-    __slots__ = ("_after_cr", "_decoder", "_held", "done", "stray")
+    __slots__ = ("_after_cr", "_decoder", "_held", "_mend", "done", "error", "stray")
 
-    def __init__(self, decoder: msgspec.json.Decoder[Event]) -> None:
+    def __init__(
+        self, decoder: msgspec.json.Decoder[Event], mend: Callable[[Json], Json] = dict
+    ) -> None:
         self._decoder = decoder
+        self._mend = mend
         self._held = bytearray()
         self._after_cr = False
         self.done = False
         """Whether `[DONE]` has come."""
+        self.error: Any = None
+        """The first error that came outside the format. `[DONE]` can follow one."""
         self.stray = b""
         """Text that was no event, such as a web page or a bare JSON error."""
 
@@ -66,6 +76,9 @@ class EventParser(Generic[Event]):
 
     def _parse(self, text: bytes) -> Iterable[Event]:
         text = b"\n" + text.removeprefix(BOM_UTF8)
+        if b"error" in text and self.error is None and (found := _find_error(text)):
+            error = text[found.end() :].partition(b"\n\n")[0][:MAX_ERROR_BYTES]
+            self.error = decode_leniently(error) or error.decode(errors="replace")
         lines = _data_lines(text)
         if not lines:
             self._keep_stray(text)
@@ -89,8 +102,11 @@ class EventParser(Generic[Event]):
             if not data.startswith(b"{"):
                 self._keep_stray(data)
                 continue
+            fields = decode_leniently(data)
             try:
-                yield msgspec.convert(decode_leniently(data), self._decoder.type, strict=False)
+                yield msgspec.convert(
+                    fields and self._mend(fields), self._decoder.type, strict=False
+                )
             except (msgspec.ValidationError, UnicodeEncodeError) as error:
                 # To skip it would be to lose a piece of the reply unnoticed.
                 message = "sent an event that is cut short or malformed"
