@@ -228,3 +228,25 @@ async def test_answers_for_a_thread_that_is_gone_are_a_clear_error():
         saver.delete_thread("s")
         assert "no longer has the run" in (await caller.answer(asked, YES)).outcome.error.message
         assert (await caller.chat(session_id="s")).text == "Again?"
+
+
+async def test_a_message_that_comes_with_answers_is_heard_once(saver_or_none):
+    model = ScriptedChat(booking(), "Booked.", "Noted.", "Yes.")
+    async with served(create_agent(model, [book], checkpointer=saver_or_none)) as caller:
+        asked = await caller.chat("book", session_id="s")
+        answers = [v1.Answer(id=asked.requests[0].id, approved=True)]
+        assert (await caller.chat("note", session_id="s", answers=answers)).text == "Booked.Noted."
+        assert model.heard == ["book", "", "Oslo: True", "Booked.", "note"]
+        await caller.chat("sure?", session_id="s")
+    assert model.heard.count("note") == 1
+
+
+async def test_an_answer_does_not_resume_another_server_s_older_pause(tmp_path):
+    builder = StateGraph(MessagesState).add_node("pay", says("Paid.")).add_edge(START, "pay")
+    first, second = (builder.compile(InMemorySaver(), interrupt_before=["pay"]) for _ in "ab")
+    for graph, message in ((first, "pay 900"), (second, "no, pay 1")):
+        async with served(graph, store=tmp_path / "db") as caller:
+            asked = await caller.chat(message, session_id="s")
+    async with served(first, store=tmp_path / "db") as caller:
+        events = await caller.answer(asked, YES)
+    assert (events.reason, events.text) == ("ERROR", "")

@@ -303,3 +303,26 @@ async def test_after_a_crash_the_next_turn_has_paired_calls(tmp_path):
         async with connect(server.address) as caller:
             assert (await caller.chat(session_id="s")).text == "human ai tool human"
             await caller.replay("s", seen_before_crash=seen)
+
+
+async def test_a_thread_that_a_delete_could_not_reach_is_not_continued(tmp_path):
+    model = ScriptedChat("x", "y")
+    graph = chain(checkpointer=InMemorySaver(), model=asks(model))
+    async with served(graph, store=tmp_path / "db") as caller:
+        await caller.chat("private", session_id="s")
+    async with served(chain(hi=says("Hi")), store=tmp_path / "db") as caller:
+        await caller.delete("s")
+    async with served(graph, store=tmp_path / "db") as caller:
+        await caller.chat("new", session_id="s")
+    assert model.heard == ["new"]
+
+
+async def test_a_message_that_the_provider_rejects_does_not_fail_later_turns(saver_or_none):
+    class RejectedError(Exception):
+        status_code = 400
+
+    model = ScriptedChat(RejectedError(), "x", RejectedError(), RejectedError(), "y", "z")
+    async with served(chain(Appending, saver_or_none, model=asks(model))) as caller:
+        for message in ("bad", "a", "bad", "bad", "b", "c"):
+            await caller.chat(message, session_id="s")
+    assert model.heard == ["a", "x", "b", "y", "c"]

@@ -7,12 +7,13 @@ from typing import Any, Final, Self
 
 import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.checkpoint.base import CheckpointTuple
 
 from turnwire.agents.graph.messages import messages_in, to_langchain, tool_message
 from turnwire.agents.graph.parts import Graph
-from turnwire.agents.graph.savers import FencedSaver, ScratchSaver, address
+from turnwire.agents.graph.savers import FencedSaver, ScratchSaver, address, ask
 from turnwire.agents.graph.threads import MEMO_KEY, TURN_KEY, Mark, Threads, read_mark
 from turnwire.agents.scope import Scope
 from turnwire.events.ids import new_id
@@ -25,7 +26,7 @@ class HistoryMemory:
     """For a graph with no thread: it is given the whole conversation each time."""
 
     durability: Final = "exit"
-    can_resume = True
+    memo = ""
 
     def __init__(self, scope: Scope, checkpoints: dict[str, Any]) -> None:
         self.thread_id = scope.run.context.session_id
@@ -41,6 +42,20 @@ class HistoryMemory:
 
     async def resume(self) -> None:
         await asyncio.shield(self._scope.run.admitted)
+
+    def can_resume(self, memo: str) -> bool:
+        return not memo
+
+    def follow_up(self, notes: list[Message]) -> list[BaseMessage]:
+        self.checkpoints.clear()
+        prompt = self._scope.conversation.prompt()
+        for note in reversed(notes):
+            if note in prompt:
+                del prompt[-1 - prompt[::-1].index(note)]
+        return to_langchain(prompt + notes)
+
+    async def undo(self, graph: Graph) -> None:
+        pass
 
     def finish(self) -> None:
         pass
@@ -61,10 +76,9 @@ class ThreadMemory:
         self._scope = scope
         self._latest: CheckpointTuple | None = latest
         self._base: str = latest.checkpoint["id"] if latest else ""
-        self._mark = read_mark(memos, memo)
-        self._memo = memo if self._mark else new_id("graph")
-        self.can_resume = self._mark is not None
-        self.metadata = {MEMO_KEY: self._memo, TURN_KEY: scope.run.context.turn_id}
+        self._mark = self._earlier_mark = read_mark(memos, memo)
+        self.memo = memo if self._mark else new_id("graph")
+        self.metadata = {MEMO_KEY: self.memo, TURN_KEY: scope.run.context.turn_id}
 
     @classmethod
     async def open(cls, scope: Scope, threads: Threads, is_over: Callable[[], bool]) -> Self:
@@ -72,7 +86,27 @@ class ThreadMemory:
         thread_id = threads.name(context.caller.owner, context.session_id)
         saver = await threads.open(thread_id, is_over)
         latest = await saver.aget_tuple(address(thread_id))
-        return cls(scope, thread_id, saver, latest, await threads.memo_name(thread_id, latest))
+        memo = await threads.memo_name(thread_id, latest)
+        if memo and memo not in scope.conversation.memos:
+            # It is that of a session with the same id, deleted where this thread was out of reach.
+            await ask(saver.saver, "delete_thread", thread_id)
+            latest = None
+        return cls(scope, thread_id, saver, latest, memo)
+
+    def can_resume(self, memo: str) -> bool:
+        """Another server's checkpointer may hold an older thread of the same session."""
+        return memo == self.memo and self._mark is not None and self._base != self._mark.input_base
+
+    def follow_up(self, notes: list[Message]) -> list[BaseMessage]:
+        return to_langchain(notes)
+
+    async def undo(self, graph: Graph) -> None:
+        """Puts the thread back to where it was before `begin`."""
+        if not self._base:
+            await ask(self.saver.saver, "delete_thread", self.thread_id)
+            return
+        await graph.aupdate_state(self._at_base(), None, as_node="__copy__")
+        self._remember(self._earlier_mark or Mark("", self._base, 0, 0, end=0))
 
     async def begin(self, graph: Graph) -> list[BaseMessage]:
         conversation, mark, latest = self._scope.conversation, self._mark, self._latest
@@ -108,13 +142,16 @@ class ThreadMemory:
 
     def _remember(self, mark: Mark) -> None:
         self._mark = mark
-        self._scope.conversation.remember(self._memo, msgspec.json.encode(mark).decode())
+        self._scope.conversation.remember(self.memo, msgspec.json.encode(mark).decode())
 
     async def _held(self, graph: Graph) -> list[Any]:
         """The thread's messages, without the writes that new input is going to discard."""
+        return messages_in((await graph.aget_state(self._at_base())).values)
+
+    def _at_base(self) -> RunnableConfig:
         config = address(self.thread_id, "", self._base)
         config["configurable"][CONFIG_KEY_CHECKPOINTER] = self.saver
-        return messages_in((await graph.aget_state(config)).values)
+        return config
 
 
 def _repairs(held: list[Any], own: list[Message]) -> list[BaseMessage]:

@@ -35,11 +35,13 @@ from turnwire.agents.output import OutputSchema
 from turnwire.agents.scope import Scope
 from turnwire.agents.structured import judge_answer
 from turnwire.events.ids import new_id
+from turnwire.models.messages import Message, UserMessage
 from turnwire.scrubbing.serializing import to_json
 
 # With a stream above it, a graph and its subgraphs use the writer that they are given.
 _OUTER_STREAM = StreamProtocol(lambda chunk: None, set())
 _ANY_JSON = OutputSchema({}, str)
+_REJECTIONS = (v1.TURN_ERROR_REASON_BAD_REQUEST, v1.TURN_ERROR_REASON_CONTEXT)
 _THREAD_LOST = "The graph's checkpointer no longer has the run that these answers are for."
 
 
@@ -65,6 +67,10 @@ class _State(Struct):
     """By request id: the interrupt's id, none for a breakpoint, and the key of its tool run."""
     objects: tuple[str, bytes] | None = None
     """What only LangGraph's serializer can hold: checkpoints, and tools' results and answers."""
+    memo: str = ""
+    """Which thread paused."""
+    notes: list[Message] = []
+    """Messages that came with answers. A graph can take them only once its run has ended."""
 
 
 class GraphRun:
@@ -120,28 +126,57 @@ class GraphRun:
         memory.checkpoints.update(checkpoints)
         tool_runs = tool_nodes.ToolRuns(*kept)
 
-        graph_input: object
-        if not saved.questions:
-            graph_input = setup.input(await memory.begin(setup.graph), scope.run.context)
-        elif not memory.can_resume:
+        if saved.questions and not memory.can_resume(saved.memo):
             return self._error(_THREAD_LOST)
-        else:
-            await memory.resume()
-            resume = self._answers(tool_runs)
-            graph_input = None if "" in resume else Command(resume=resume)
-            if resume.get("") is False:
-                self._calls.close()
+        resume = self._answers(tool_runs)
+        notes = [*saved.notes, *scope.conversation.incoming] if resume else []
+        if resume.get("") is False:
+            self._calls.close()
+            if not notes:
                 return Ending()
+            memory.checkpoints.clear()
+            resume, notes = {}, []
+        if resume:
+            await memory.resume()
+            command: Command[Any] | None = None if "" in resume else Command(resume=resume)
+            await self._stream(command, context, memory, tool_runs)
+        else:
+            await self._begin(context, memory, tool_runs)
+        if notes and self._interrupts is None:
+            graph_input, notes = setup.input(memory.follow_up(notes), scope.run.context), []
+            await self._stream(graph_input, context, memory, tool_runs)
 
-        await self._stream(graph_input, context, memory, tool_runs)
         if self._interrupts is not None:
-            objects = [memory.checkpoints, tool_runs.results_to_keep(), tool_runs.answers]
-            return await self._pause(memory, tool_runs, serde.dumps_typed(objects))
+            try:
+                objects = serde.dumps_typed(
+                    [memory.checkpoints, tool_runs.results_to_keep(), tool_runs.answers]
+                )
+            except TypeError as error:
+                return self._error(f"The graph cannot pause with this state: {error}")
+            state = _State(
+                self._calls.save(), self._observer.known, {}, objects, memory.memo, notes
+            )
+            return await self._pause(memory, tool_runs, state)
         left_calls_open = self._calls.close()
         ending = await self._conclude()
         if not left_calls_open:
             memory.finish()
         return ending
+
+    async def _begin(
+        self, context: object, memory: HistoryMemory | ThreadMemory, tool_runs: tool_nodes.ToolRuns
+    ) -> None:
+        setup, conversation = self._setup, self._scope.conversation
+        graph_input = setup.input(await memory.begin(setup.graph), self._scope.run.context)
+        try:
+            await self._stream(graph_input, context, memory, tool_runs)
+        except Exception as error:
+            # A message that the provider will not take would make every later turn fail too.
+            failure, last = self._observer.model_errors.get(id(error)), conversation.prompt()[-1]
+            if failure and failure.reason in _REJECTIONS and isinstance(last, UserMessage):
+                await memory.undo(setup.graph)
+                conversation.withdraw(last)
+            raise
 
     def _answers(self, tool_runs: tool_nodes.ToolRuns) -> dict[str, object]:
         resume = {}
@@ -219,14 +254,14 @@ class GraphRun:
         self,
         memory: HistoryMemory | ThreadMemory,
         tool_runs: tool_nodes.ToolRuns,
-        objects: tuple[str, bytes],
+        saved: _State,
     ) -> Paused:
         in_tools = {interrupt.id for interrupt, _ in tool_runs.interrupts}
         others = {item.id: item for item in self._interrupts or () if item.id not in in_tools}
         # An interrupt passes through each tool that it is inside, the innermost first.
         once = {id(item): (item, key) for item, key in reversed(tool_runs.interrupts)}
         asked = [*reversed(once.values()), *((item, "") for item in others.values())]
-        questions, saved = [], _State(self._calls.save(), self._observer.known, {}, objects)
+        questions = []
         for interrupt, key in asked:
             call = self._observer.interrupted.get(id(interrupt))
             questions.append(question := self._question(interrupt.value, call))
