@@ -36,7 +36,7 @@ async def private_channel(server: grpc.aio.Server) -> AsyncIterator[grpc.aio.Cha
 
 
 async def time_backlog(channel: grpc.aio.Channel, overload: Overload) -> None:
-    probe = channel.unary_unary(_NO_METHOD)
+    probe: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_NO_METHOD)
     seen = 0
     async with channel:
         while True:
