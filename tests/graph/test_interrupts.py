@@ -241,6 +241,20 @@ async def test_a_message_that_comes_with_answers_is_heard_once(saver_or_none):
     assert model.heard.count("note") == 1
 
 
+@pytest.mark.parametrize("again", ["resumed run", "message's run"])
+async def test_a_message_with_answers_is_heard_once_if_a_later_pause_is_declined(saver, again):
+    replies = [booking()] if again == "resumed run" else ["Booked.", booking()]
+    model = ScriptedChat(booking(), *replies, "Stopped.")
+    async with served(create_agent(model, [book], checkpointer=saver)) as caller:
+        asked = await caller.chat("book", session_id="s")
+        answers = [v1.Answer(id=asked.requests[0].id, approved=True)]
+        assert (await caller.chat("note", session_id="s", answers=answers)).requests
+        await caller.chat("stop", session_id="s")
+    prompt = model.prompts[-1]
+    assert [item.text for item in prompt if item.type == "human"] == ["book", "note", "stop"]
+    assert sum(item.type == "ai" for item in prompt) == 1 + len(replies)
+
+
 async def test_an_answer_does_not_resume_another_server_s_older_pause(tmp_path):
     builder = StateGraph(MessagesState).add_node("pay", says("Paid.")).add_edge(START, "pay")
     first, second = (builder.compile(InMemorySaver(), interrupt_before=["pay"]) for _ in "ab")

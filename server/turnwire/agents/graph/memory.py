@@ -46,7 +46,7 @@ class HistoryMemory:
     def can_resume(self, memo: str) -> bool:
         return not memo
 
-    def follow_up(self, notes: list[Message]) -> list[BaseMessage]:
+    async def follow_up(self, notes: list[Message]) -> list[BaseMessage]:
         self.checkpoints.clear()
         prompt = self._scope.conversation.prompt()
         for note in reversed(notes):
@@ -97,7 +97,12 @@ class ThreadMemory:
         """Another server's checkpointer may hold an older thread of the same session."""
         return memo == self.memo and self._mark is not None and self._base != self._mark.input_base
 
-    def follow_up(self, notes: list[Message]) -> list[BaseMessage]:
+    async def follow_up(self, notes: list[Message]) -> list[BaseMessage]:
+        self._latest = latest = await self.saver.aget_tuple(address(self.thread_id))
+        assert self._mark is not None, "a run has resumed"
+        assert latest is not None, "so its thread has a checkpoint"
+        point = latest.checkpoint["id"], self._scope.conversation.position
+        await self._start(msgspec.structs.replace(self._mark, follow_up=point))
         return to_langchain(notes)
 
     async def undo(self, graph: Graph) -> None:
@@ -116,10 +121,10 @@ class ThreadMemory:
         is_broken = latest is not None and (mark is None or mark.end is None)
         # An "input" checkpoint has not applied its input yet, and the next input replaces it.
         is_applied = latest is not None and latest.metadata.get("source") != "input"
-        if mark and is_broken and is_applied and self._base != mark.input_base:
-            start, after = mark.fed, conversation.since(mark.fed)
-            own = list(takewhile(lambda item: not isinstance(item, UserMessage), after))
-            news = after[len(own) :]
+        if mark and is_broken and (mark.follow_up or is_applied) and self._base != mark.input_base:
+            mark = self._past_follow_up(mark) if is_applied else mark
+            start = mark.fed
+            own, news = _split(conversation.since(start), mark.notes)
         repairs = _repairs(await self._held(graph), own) if is_broken else []
         turn_id = self._scope.run.context.turn_id
         await self._start(Mark(turn_id, self._base, start, conversation.position, self._base))
@@ -127,12 +132,22 @@ class ThreadMemory:
 
     async def resume(self) -> None:
         assert self._mark is not None, "`can_resume` says so"
-        turn_id = self._scope.run.context.turn_id
-        await self._start(msgspec.structs.replace(self._mark, turn_id=turn_id, base=self._base))
+        mark, turn_id = self._past_follow_up(self._mark), self._scope.run.context.turn_id
+        incoming = self._scope.conversation.incoming
+        notes = mark.notes + sum(isinstance(item, UserMessage) for item in incoming)
+        await self._start(
+            msgspec.structs.replace(mark, turn_id=turn_id, base=self._base, notes=notes)
+        )
 
     def finish(self) -> None:
         assert self._mark is not None, "a run begins or resumes before it finishes"
         self._remember(msgspec.structs.replace(self._mark, end=self._scope.conversation.position))
+
+    def _past_follow_up(self, mark: Mark) -> Mark:
+        """Counts the messages that came with answers as fed, if the thread has gone on since."""
+        if mark.follow_up is None or mark.follow_up[0] == self._base:
+            return mark
+        return msgspec.structs.replace(mark, fed=mark.follow_up[1], notes=0, follow_up=None)
 
     async def _start(self, mark: Mark) -> None:
         # The thread must never be ahead of what the session durably knows of it.
@@ -152,6 +167,14 @@ class ThreadMemory:
         config = address(self.thread_id, "", self._base)
         config["configurable"][CONFIG_KEY_CHECKPOINTER] = self.saver
         return config
+
+
+def _split(messages: list[Message], notes: int) -> tuple[list[Message], list[Message]]:
+    """A run's own messages, and the rest: its `notes`, and all from the next user message on."""
+    users = [at for at, item in enumerate(messages) if isinstance(item, UserMessage)]
+    end = users[notes] if notes < len(users) else len(messages)
+    own: list[Message] = [item for item in messages[:end] if not isinstance(item, UserMessage)]
+    return own, [messages[at] for at in users[:notes]] + messages[end:]
 
 
 def _repairs(held: list[Any], own: list[Message]) -> list[BaseMessage]:

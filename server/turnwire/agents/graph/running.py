@@ -143,7 +143,7 @@ class GraphRun:
         else:
             await self._begin(context, memory, tool_runs)
         if notes and self._interrupts is None:
-            graph_input, notes = setup.input(memory.follow_up(notes), scope.run.context), []
+            graph_input, notes = setup.input(await memory.follow_up(notes), scope.run.context), []
             await self._stream(graph_input, context, memory, tool_runs)
 
         if self._interrupts is not None:

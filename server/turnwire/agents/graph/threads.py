@@ -36,6 +36,10 @@ class Mark(Struct):
     """The latest checkpoint before that input."""
     end: int | None = None
     """Its position when the run finished, if it did and left no call open."""
+    notes: int = 0
+    """How many user messages after `fed` came with answers, and wait for the run to end."""
+    follow_up: tuple[str, int] | None = None
+    """The latest checkpoint and the position when those became the input of a second run."""
 
 
 def read_mark(memos: Mapping[str, str], name: str) -> Mark | None:
