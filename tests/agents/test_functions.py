@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.turns import served
-from turnwire import Agent, FunctionAgent, SetupError, ToolError, Turn, tool, v1
+from turnwire import Agent, FunctionAgent, HandOffEnded, SetupError, ToolError, Turn, tool, v1
 from turnwire.events import kinds
 from turnwire.testing import Call, Fail, ScriptedModel, Stop, Usage
 
@@ -184,3 +184,58 @@ def test_a_function_of_the_wrong_shape_is_named():
         FunctionAgent(no_arguments)
     with pytest.raises(SetupError, match="must be async"):
         FunctionAgent(lambda turn: "hi")
+
+
+def payer(name, amount, paid):
+    pay = tool(lambda amount: paid.append((name, amount)), name="pay", approval=True)
+    return Agent(ScriptedModel(Call("pay", {"amount": amount}), "Paid."), tools=[pay])
+
+
+async def test_steps_keep_their_answers_when_their_order_or_wording_changes():
+    paid, runs = [], []
+    agents = [payer("a", 1, paid), payer("b", 900, paid)]
+
+    async def both(turn):
+        runs.append(1)
+
+        async def produce(n):
+            await asyncio.sleep(0.001 * (n == len(runs) % 2))
+            return await turn.call(agents[n], f"Pay, on run {len(runs)}.")
+
+        await turn.gather(produce(0), produce(1))
+
+    async with served(both) as caller:
+        events = await caller.answer(await caller.chat(), *[{"approved": True}] * 2)
+    assert (events.reason, sorted(paid)) == ("COMPLETED", [("a", 1), ("b", 900)])
+
+
+async def test_a_hand_off_that_failed_is_not_made_again_after_a_pause():
+    first, paid = Agent(ScriptedModel(Fail("quota"))), []
+    second = payer("b", 1, paid)
+
+    async def with_fallback(turn):
+        try:
+            await turn.hand_off(first)
+        except HandOffEnded:
+            await turn.hand_off(second)
+
+    async with served(with_fallback) as caller:
+        events = await caller.answer(await caller.chat(), {"approved": True})
+    assert (events.text, len(first.model.requests), paid) == ("Paid.", 1, [("b", 1)])
+
+
+@pytest.mark.parametrize("change", ["agent", "task in a task of its own"])
+async def test_a_function_that_takes_another_path_fails_and_runs_nothing(change):
+    paid, runs = [], []
+    agents = [payer("a", 1, paid), Agent(ScriptedModel("Other."))]
+
+    async def fickle(turn):
+        runs.append(1)
+        if change == "agent":
+            await turn.call(agents[len(runs) - 1], "Pay.")
+        else:
+            await asyncio.create_task(turn.call(agents[0], f"Pay {len(runs)}."))
+
+    async with served(fickle) as caller:
+        events = await caller.answer(await caller.chat(), {"approved": True})
+    assert (events.outcome.error.message, paid) == ("The agent raised DivergedError.", [])

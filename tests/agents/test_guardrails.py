@@ -35,15 +35,22 @@ async def test_blocked_input_stays_in_the_log_and_never_reaches_the_model(where,
     assert UserMessage("pears") in model.requests[0].messages
 
 
-async def test_input_whose_check_was_cancelled_or_failed_does_not_reach_the_model_later():
+@pytest.mark.parametrize("handed_off", [False, True])
+async def test_input_whose_check_was_cancelled_or_failed_does_not_reach_a_model_later(handed_off):
+    async def function(turn):
+        await turn.hand_off(guarded)
+
     async def check(text, turn):
         if text == "slow":
             await asyncio.Event().wait()
         return {"fine": True}[text]
 
     model = ScriptedModel("ok")
-    async with served(Agent(model, input_guardrails=[check])) as caller:
-        await caller.cancel(**(await caller.start("slow", session_id="s").until(1)).ids)
+    guarded = Agent(model, input_guardrails=[check])
+    async with served(function if handed_off else guarded) as caller:
+        await caller.cancel(
+            **(await caller.start("slow", session_id="s").until(kinds.USER_MESSAGE)).ids
+        )
         failed = await caller.chat("other", session_id="s")
         await caller.chat("fine", session_id="s")
     assert failed.outcome.error.message == "A guardrail raised KeyError."

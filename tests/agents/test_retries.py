@@ -3,11 +3,11 @@ import asyncio
 import pytest
 
 from tests.support.turns import eventually, served
-from turnwire import Agent, v1
+from turnwire import Agent, Router, v1
 from turnwire.events import kinds
 from turnwire.models.base import UnsupportedError
 from turnwire.models.messages import AssistantMessage, UserMessage
-from turnwire.testing import Call, Fail, Say, ScriptedModel, Usage
+from turnwire.testing import Call, Fail, Say, ScriptedModel, Usage, Wait
 
 BREAKS = Fail("connection", "The connection was reset.", retryable=True)
 
@@ -112,3 +112,25 @@ async def test_a_message_that_the_provider_rejects_does_not_spoil_the_session(re
         await caller.chat("first", session_id="s")
         await caller.chat("second", session_id="s")
     assert (UserMessage("first") in model.requests[1].messages) == kept
+
+
+@pytest.mark.parametrize("how", ["cancelled first", "in history", "by a router"])
+async def test_nor_does_one_that_is_rejected_later_or_elsewhere(how):
+    def respond(request):
+        if how == "cancelled first" and len(model.requests) == 1:
+            return Wait()
+        return Fail("bad_request") if "poison" in repr(request.messages) else "ok"
+
+    model = ScriptedModel(respond=respond)
+    history = [{"role": "ROLE_USER", "text": "poison"}, {"role": "ROLE_ASSISTANT", "text": "Hm."}]
+    async with served(
+        Router(model, {"a": agent(model)}) if "router" in how else agent(model)
+    ) as caller:
+        if how == "cancelled first":
+            await caller.cancel(
+                **(await caller.start("poison", session_id="s").until(kinds.USER_MESSAGE)).ids
+            )
+        message = "poison" if "router" in how else "hi"
+        events = await caller.chat(message, session_id="s", history=history * ("history" in how))
+        assert events.reason == "ERROR"
+        assert (await caller.chat(session_id="s")).reason == "COMPLETED"

@@ -75,3 +75,10 @@ async def test_what_cannot_be_forked_is_refused_and_makes_no_session():
         assert len((await caller.sessions()).sessions) == 2
         fork = (await caller.fork(session_id="s")).session_id
         await caller.replay(fork, replayed=moved(first, fork))
+
+
+async def test_a_fork_has_the_agent_that_its_last_turn_had():
+    agents = {name: Agent(ScriptedModel(respond=lambda request, said=name: said)) for name in "abc"}
+    async with served(agents) as caller:
+        turns = [await caller.chat(session_id="s", agent=name) for name in ("", "b", "c")]
+        assert [(await caller.fork(**turn.ids)).agent for turn in turns] == ["a", "b", "c"]

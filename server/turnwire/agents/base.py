@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from turnwire.agents.endings import Ending, Paused
 from turnwire.agents.guardrails import Guardrails, TextGuardrail, ToolGuardrail
@@ -107,10 +106,11 @@ class ServedAgent(ABC):
             scope = replace(scope, summaries=self._summaries)
         if self._gaps:
             scope.run.queue.pace(self._gaps)
-        for message in conversation.incoming if agent.input_guardrails else ():
-            if isinstance(message, UserMessage):
-                withdraw = partial(conversation.withdraw, message)
-                await scope.guard(agent.input_guardrails, message.text, on_block=withdraw)
+        if agent.input_guardrails and conversation.incoming:
+            conversation.unconfirm()
+            for message in conversation.incoming:
+                if isinstance(message, UserMessage):
+                    await scope.guard(agent.input_guardrails, message.text)
         if not self.routes:
             conversation.confirm()
         return await self.work(scope, state)

@@ -1,12 +1,16 @@
 """The messages that an agent works with during one turn."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 from turnwire.agents.record import Compacted, Memo, Note, Withdrawn, read_notes, write_note
 from turnwire.events.order import Unfinished
 from turnwire.events.queue import EventQueue
 from turnwire.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 
+CHECKING = "checking input in"
+
+_MESSAGES = (UserMessage, AssistantMessage, ToolResult)
 _UNKNOWN_OUTCOME = (
     "The call was interrupted before it returned, so its outcome is unknown:"
     " it may or may not have taken effect."
@@ -35,19 +39,37 @@ class Conversation:
         latest_first = reversed(self.incoming or self._messages)
         return next((item for item in latest_first if isinstance(item, UserMessage)), None)
 
+    def begin_check(self) -> None:
+        """Notes that a message is in the log but not yet here, so no other server could go on."""
+        if self._queue is not None:
+            self.remember(CHECKING, self._queue.turn_id)
+
+    def end_check(self) -> None:
+        if self._queue is not None and self.memos.get(CHECKING) == self._queue.turn_id:
+            self.remember(CHECKING, "")
+
     def confirm(self) -> None:
         """Takes in what the request brought, once no guardrail can object to it."""
         if not self.confirmed:
             self.confirmed = True
             for message in self.incoming:
                 self.add(message)
+            self.end_check()
+
+    def unconfirm(self) -> None:
+        """Takes it out again, for the guardrails of an agent that was not known in advance."""
+        self.begin_check()
+        self.confirmed = False
+        self._withdraw(self.incoming)
 
     def load_earlier(self, record: bytes) -> None:
-        later, self._messages, self.position = self._messages, [], 0
+        later, later_memos = self._messages, self.memos
+        self._messages, self.position, self.memos = [], 0, {}
         for note in read_notes(record):
             self._apply(note)
         self._messages += later
         self.position += len(later)
+        self.memos |= later_memos
 
     def add(self, message: Message) -> None:
         if self._summarised is not None:
@@ -69,12 +91,12 @@ class Conversation:
         """Replaces the messages. It lasts only if it helps, that is, if the model then replies."""
         self._summarised = messages
 
-    def withdraw(self, message: Message) -> None:
-        """Takes back a message that no model must see again."""
-        for from_end, other in enumerate(reversed(self._messages), 1):
-            if other is message:
-                self._change(Withdrawn(from_end))
-                return
+    def withdraw_unanswered(self) -> None:
+        """What a provider will not take would make every later turn fail too."""
+        latest_first = reversed(self._messages)
+        unanswered = list(takewhile(lambda item: isinstance(item, UserMessage), latest_first))
+        is_new = any(item is self.request for item in unanswered)
+        self._withdraw(unanswered + self.incoming if is_new else unanswered)
 
     def prompt(self) -> list[Message]:
         """The messages, with each call directly followed by one result, in the calls' order."""
@@ -88,13 +110,22 @@ class Conversation:
         """The messages as they are, with waiting calls unanswered."""
         return list(self._messages)
 
+    def _withdraw(self, messages: list[Message]) -> None:
+        wanted, from_end = set(map(id, messages)), 1
+        while wanted and from_end <= len(self._messages):
+            if (found := id(self._messages[-from_end])) in wanted:
+                wanted.remove(found)
+                self._change(Withdrawn(from_end))
+            else:
+                from_end += 1
+
     def _change(self, note: Note) -> None:
         if self._queue is not None:
             write_note(self._queue, note)
         self._apply(note)
 
     def _apply(self, note: Note) -> None:
-        if isinstance(note, Message):
+        if isinstance(note, _MESSAGES):
             self._messages.append(note)
             self.position += 1
         elif isinstance(note, Memo):

@@ -49,6 +49,7 @@ class _ServedFunction(ServedAgent):
         ended: asyncio.Future[Ending | BaseException] = asyncio.get_running_loop().create_future()
 
         async def run_function() -> None:
+            steps.enter("main")
             try:
                 ended.set_result(await self._run(scope, turn))
             except BaseException as error:

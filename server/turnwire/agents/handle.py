@@ -16,12 +16,14 @@ from turnwire.agents.endings import Ending, Paused
 from turnwire.agents.scope import Scope
 from turnwire.agents.steps import Steps
 from turnwire.agents.stream import Stream
+from turnwire.agents.tools.base import BaseTool
 from turnwire.agents.tools.execution import Execution
 from turnwire.agents.tools.sub_agent import SubAgent
 from turnwire.models.base import Model, ModelRequest
 from turnwire.models.messages import AssistantMessage, Attachment, ToolCall, UserMessage
 
 T = TypeVar("T")
+_StoredEnding = tuple[int, str, str, bytes | None]
 
 
 class HandOffEnded(Exception):
@@ -98,7 +100,9 @@ class Turn:
             return await ModelCaller(self._scope, [resolved]).ask(request)
 
         self._check_open()
-        return await self._steps.once(f"ask {instructions} {prompt}", step)
+        return await self._steps.once(
+            f"ask {getattr(model, 'name', model)}", instructions + prompt, step
+        )
 
     async def call(self, agent: AnyAgent, task: str, *, name: str = "agent") -> str:
         """Runs a sub-agent, as a tool call of that name. Raises `ToolError` if it fails."""
@@ -126,7 +130,7 @@ class Turn:
             return result.content
 
         await self._flush()
-        return await self._steps.once(f"call {name} {task}", step)
+        return await self._steps.once(f"call {name} {_identity(agent)}", task, step)
 
     async def hand_off(self, agent: AnyAgent) -> str:
         """Lets another agent answer the user, with the whole conversation, and gives its text."""
@@ -137,18 +141,28 @@ class Turn:
             ending = await served.run(self._scope, state)
             if isinstance(ending, Paused):
                 return ending
-            if ending.reason != v1.TURN_END_REASON_COMPLETED:
-                raise HandOffEnded(ending)
-            self.ending = ending
-            return ending.text
+            error = ending.error.SerializeToString() if ending.error else None
+            return msgspec.json.encode(
+                (ending.reason, ending.text, ending.output_json, error)
+            ).decode()
 
         await self._flush()
-        return await self._steps.once("hand off", step)
+        stored = await self._steps.once(f"hand off {_identity(agent)}", "", step)
+        reason, text, output_json, error = msgspec.json.decode(stored, type=_StoredEnding)
+        failure = None if error is None else v1.TurnError.FromString(error)
+        ending = Ending(v1.TurnEndReason.ValueType(reason), text, output_json, failure)
+        if reason != v1.TURN_END_REASON_COMPLETED:
+            raise HandOffEnded(ending)
+        self.ending = ending
+        return text
 
     async def gather(self, *producers: Coroutine[Any, Any, T]) -> list[T]:
         """Runs coroutines side by side. If one fails, the rest are cancelled."""
 
-        async def produce(producer: Coroutine[Any, Any, T]) -> T:
+        place = self._steps.next_place()
+
+        async def produce(position: int, producer: Coroutine[Any, Any, T]) -> T:
+            self._steps.enter(f"{place}.{position}")
             result = await producer
             await self._flush()
             return result
@@ -156,7 +170,7 @@ class Turn:
         await self._flush()
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(produce(producer)) for producer in producers]
+                tasks = [group.create_task(produce(*item)) for item in enumerate(producers)]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return [task.result() for task in tasks]
@@ -205,3 +219,11 @@ class Turn:
         run = self._scope.run
         await run.resources.start()
         run.secrets.add_own_keys(run.resources.own_keys)
+
+
+def _identity(agent: AnyAgent) -> str:
+    """Enough to tell agents apart, and the same in every process."""
+    agent = as_agent(agent)
+    tools = [item.spec.name for item in getattr(agent, "tools", ()) if isinstance(item, BaseTool)]
+    function = getattr(getattr(agent, "function", None), "__qualname__", "")
+    return f"{type(agent).__name__} {function} {tools} {list(getattr(agent, 'routes', ()))}"

@@ -105,6 +105,8 @@ class _ServedRouter(ServedAgent):
             try:
                 route = await self._choose(scope)
             except ModelError as error:
+                if error.reason in ("bad_request", "context"):
+                    conversation.withdraw_unanswered()
                 return Ending(v1.TURN_END_REASON_ERROR, error=scope.run.model_error(error))
             scope.put_card(scope.make_card("route", {"route": route}))
             scope = replace(scope, interruption=None)

@@ -64,20 +64,17 @@ class Scope:
         self,
         guardrails: Sequence[Callable[..., Any]],
         *arguments: object,
-        on_block: Callable[[], None] = lambda: None,
     ) -> None:
         """Ends the turn, and raises `CancelledError`, if one of the guardrails objects or fails."""
         run = self.run
         try:
             why = await objection(guardrails, *arguments, run.context)
         except Exception as error:
-            on_block()
             run.log_exception("a guardrail failed", error)
             message = f"A guardrail raised {type(error).__name__}."
             run.fail(run.error(v1.TURN_ERROR_REASON_AGENT, message))
         else:
             if why is not None:
-                on_block()
                 blocked = run.error(v1.TURN_ERROR_REASON_GUARDRAIL, why)
                 run.end(v1.TURN_END_REASON_GUARDRAIL, error=blocked)
         self.check_running()

@@ -11,21 +11,36 @@ from msgspec import Struct
 
 from turnwire.agents.context import ToolError
 from turnwire.agents.endings import Paused, Question
+from turnwire.models.base import FailureReason, ModelError
 from turnwire.models.messages import UserMessage
 
 
-class _State(Struct):
-    """Stored with a pause: add fields, and rename none."""
+class DivergedError(Exception):
+    """A function that is run again does not take the steps that it took before its pause."""
 
+
+# These are stored with a pause: add fields, and rename none.
+class _Step(Struct, omit_defaults=True):
+    """With no outcome, it was cancelled."""
+
+    target: str
+    result: str | None = None
+    tool_error: str | None = None
+    model_error: tuple[FailureReason, str, bool] | None = None
+    waiting: bytes | None = None
+
+
+class _State(Struct):
     message: UserMessage
     written: dict[int, int] = {}
-    results: dict[str, str] = {}
-    failures: dict[str, str] = {}
-    waiting: dict[str, bytes] = {}
+    steps: dict[str, _Step] = {}
 
 
 class Steps:
-    """A step is known by what it asks, so producers may reach their steps in another order."""
+    """A step is known by its place: its producer, and how many steps that has taken before.
+
+    A task that the function starts by itself has no place, so its steps are known by what they ask.
+    """
 
     def __init__(self, message: UserMessage | None, state: bytes | None) -> None:
         self._state = (
@@ -36,10 +51,23 @@ class Steps:
         self.message = self._state.message
         self.stalled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Resolves when some step waits for input, and no other is running."""
+        self._producers: dict[object, str] = {}
+        self._taken: Counter[str] = Counter()
         self._written: Counter[int] = Counter()
-        self._asked: Counter[str] = Counter()
+        self._answered = {
+            key for key, step in self._state.steps.items() if step.waiting is not None
+        }
         self._questions: list[Question] = []
         self._running = 0
+
+    def enter(self, producer: str) -> None:
+        """Gives the current task a place."""
+        self._producers[asyncio.current_task()] = producer
+
+    def next_place(self, what: str = "") -> str:
+        producer = self._producers.get(asyncio.current_task()) or f"?{_digest(what)}"
+        self._taken[producer] += 1
+        return f"{producer}/{self._taken[producer]}"
 
     def is_new(self, output: str) -> bool:
         """False for what the function had already written before the pause."""
@@ -47,28 +75,34 @@ class Steps:
         self._written[key] += 1
         return self._written[key] > self._state.written.get(key, 0)
 
-    async def once(self, what: str, step: Callable[[bytes | None], Awaitable[str | Paused]]) -> str:
-        """Runs a step, goes on with it, or repeats its result. If it pauses, this never returns."""
-        self._asked[what := sha256(what.encode(errors="replace")).hexdigest()[:16]] += 1
-        key, state = f"{what}/{self._asked[what]}", self._state
-        if key in state.failures:
-            raise ToolError(state.failures[key])
-        if key in state.results:
-            return state.results[key]
-        self._running += 1
-        try:
-            result = await step(state.waiting.pop(key, None))
-            if isinstance(result, str):
-                state.results[key] = result
-                return result
-            state.waiting[key] = result.state
-            self._questions += result.questions
-        except ToolError as error:
-            state.failures[key] = str(error)
-            raise
-        finally:
-            self._running -= 1
-            asyncio.get_running_loop().call_soon(self._check_stalled)
+    async def once(
+        self, target: str, what: str, work: Callable[[bytes | None], Awaitable[str | Paused]]
+    ) -> str:
+        """Runs a step, goes on with it, or repeats its outcome. If it pauses, it never returns."""
+        target = _digest(target)
+        place, steps = self.next_place(target + what), self._state.steps
+        step = steps.get(place)
+        if step is None:
+            if any(
+                key[0] == place[0] == "?" and steps[key].target == target for key in self._answered
+            ):
+                raise DivergedError(
+                    "a step outside turn.gather asks for something else than before"
+                )
+            await self._run(place, step := steps.setdefault(place, _Step(target)), work)
+        elif step.target != target:
+            raise DivergedError("a step is for another agent or model than before the pause")
+        elif place in self._answered:
+            self._answered.remove(place)
+            await self._run(place, step, work)
+        if step.result is not None:
+            return step.result
+        if step.tool_error is not None:
+            raise ToolError(step.tool_error)
+        if step.model_error is not None:
+            reason, message, retryable = step.model_error
+            raise ModelError(reason, message, retryable=retryable)
+        # Whatever cancelled it the first time will do so again, or else the pause will.
         never: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         return await never
 
@@ -76,6 +110,40 @@ class Steps:
         self._state.written = dict(self._written | Counter(self._state.written))
         return Paused(self._questions, msgspec.msgpack.encode(self._state))
 
+    async def _run(
+        self, place: str, step: _Step, work: Callable[[bytes | None], Awaitable[str | Paused]]
+    ) -> None:
+        state, step.waiting = step.waiting, None
+        self._running += 1
+        try:
+            result = await work(state)
+        except ToolError as error:
+            step.tool_error = str(error)
+        except ModelError as error:
+            step.model_error = (error.reason, str(error), error.retryable)
+        except Exception:
+            del self._state.steps[place]
+            raise
+        else:
+            if isinstance(result, str):
+                step.result = result
+            elif place[0] == "?" and self._has_twin(place):
+                raise DivergedError("two like steps outside turn.gather cannot be told apart")
+            else:
+                step.waiting = result.state
+                self._questions += result.questions
+        finally:
+            self._running -= 1
+            asyncio.get_running_loop().call_soon(self._check_stalled)
+
+    def _has_twin(self, place: str) -> bool:
+        return self._taken[place.rpartition("/")[0]] > 1
+
     def _check_stalled(self) -> None:
-        if self._questions and not self._running and not self.stalled.done():
+        # A step whose answer has come must be reached before the function pauses again.
+        if self._questions and not (self._running or self._answered or self.stalled.done()):
             self.stalled.set_result(None)
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,9 +18,12 @@ logger = logging.getLogger("turnwire")
 
 # Sending a frame costs far more than adding a token to one. So the more turns there are in a
 # commit, the longer the wait for the next, which puts more tokens in each frame.
-_WINDOW_PER_TURN = 0.000125
-_SHORTEST_WINDOW = 0.005
-_LONGEST_WINDOW = 0.035
+_WINDOW_PER_TURN = 0.00012
+_SHORTEST_WINDOW = 0.007
+_LONGEST_WINDOW = 0.065
+# What is urgent waits for nothing on an idle server, and briefly for company on a busy one.
+_URGENT_GAP_PER_TURN = 0.0005
+_FEW_TURNS = 4
 # An erasure can cost work for each running turn, so on a busy server erasures wait for company.
 _ERASURE_GAP_PER_TURN = 0.002
 _RETRY_SECONDS = 0.25
@@ -56,17 +60,16 @@ class Committer:
         self._urgent: dict[TurnWriter, None] = {}
         self._jobs: list[Job] = []
         self._erasures: list[Job] = []
-        self._next_group = self._next_erasure = 0.0
+        self._next_group = self._next_urgent = self._next_erasure = 0.0
         self._wake = asyncio.Event()
         self._task = self._loop.create_task(self._run())
         self._task.add_done_callback(self._report_fault)
 
     def schedule(self, writer: TurnWriter, urgent: bool) -> None:
+        if not (self._urgent if urgent else self._pending):
+            self._wake.set()
         if urgent:
             self._urgent[writer] = None
-            self._wake.set()
-        elif not self._pending:
-            self._wake.set()
         self._pending[writer] = None
 
     def write(self, job: Job) -> None:
@@ -92,6 +95,7 @@ class Committer:
             self._wake.clear()
             now = self._loop.time()
             erasing = bool(self._erasures) and now >= self._next_erasure
+            urgent = bool(self._urgent or self._jobs)
             if erasing:
                 self._next_erasure = now + len(self.writers) * _ERASURE_GAP_PER_TURN
                 self._jobs, self._erasures = self._jobs + self._erasures, []
@@ -99,20 +103,30 @@ class Committer:
                 writers, self._pending, self._urgent = self._pending, {}, {}
                 window = max(_SHORTEST_WINDOW, len(writers) * _WINDOW_PER_TURN)
                 self._next_group = now + min(window, _LONGEST_WINDOW)
-                await self._store(writers, erasing)
-            elif self._urgent or self._jobs:
+            elif erasing or (urgent and now >= self._next_urgent):
                 writers, self._urgent = self._urgent, {}
                 for writer in writers:
                     del self._pending[writer]
-                await self._store(writers, erasing)
-            elif self._pending or self._erasures:
-                due = self._next_group if self._pending else self._next_erasure
-                # Timers count whole milliseconds.
-                timer = self._loop.call_later(max(due - now, 0.001), self._wake.set)
-                await self._wake.wait()
-                timer.cancel()
             else:
-                await self._wake.wait()
+                await self._sleep(now, urgent)
+                continue
+            gap = (len(self.writers) - _FEW_TURNS) * _URGENT_GAP_PER_TURN
+            self._next_urgent = now + min(gap, _SHORTEST_WINDOW)
+            await self._store(writers, erasing)
+
+    async def _sleep(self, now: float, urgent: bool) -> None:
+        due = min(
+            self._next_urgent if urgent else math.inf,
+            self._next_group if self._pending else math.inf,
+            self._next_erasure if self._erasures else math.inf,
+        )
+        if due == math.inf:
+            await self._wake.wait()
+            return
+        # Timers count whole milliseconds.
+        timer = self._loop.call_later(max(due - now, 0.001), self._wake.set)
+        await self._wake.wait()
+        timer.cancel()
 
     async def _store(self, writers: dict[TurnWriter, None], erasing: bool) -> None:
         batch = Batch()

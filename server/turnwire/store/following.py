@@ -25,7 +25,7 @@ class Following:
         self._logs = {
             key: (log, waited)
             for key, (log, waited) in self._logs.items()
-            if log.waiters or now - waited < _KEPT_SECONDS
+            if log.waiters or log.watchers or now - waited < _KEPT_SECONDS
         }
         return {key: log.last_seq for key, (log, _) in self._logs.items()}
 

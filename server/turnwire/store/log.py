@@ -11,6 +11,10 @@ from turnwire.store.backend import Backend
 from turnwire.store.errors import ErasedError, FencedError, StoreError
 from turnwire.store.rows import SessionRow
 
+# A crowd of watchers gets fewer, fuller frames, and so leaves the event loop to the turns.
+_WATCHERS_AT_ONCE = 16
+_WATCHER_GAP = 0.004
+
 _last_seq = attrgetter("last_seq")
 
 
@@ -28,6 +32,9 @@ class SessionLog:
         self.version = 0
         """It grows when turns or requests may have changed other than in this server's memory."""
         self.waiters: set[asyncio.Future[None]] = set()
+        self.watchers: dict[asyncio.Future[None], None] = {}
+        """Waiters that can be many, and are woken a few at a time."""
+        self._due_watchers: list[asyncio.Future[None]] = []
         self.hold: int | None = None
         """The token by which this server is the session's one writer."""
         # Known only while it is held.
@@ -73,6 +80,25 @@ class SessionLog:
             if not waiter.done():
                 waiter.set_result(None)
         self.waiters.clear()
+        if self.watchers:
+            idle = not self._due_watchers
+            self._due_watchers.extend(self.watchers)
+            self.watchers.clear()
+            if idle:
+                self._wake_some_watchers()
+
+    def forget(self, waiter: asyncio.Future[None]) -> None:
+        self.waiters.discard(waiter)
+        self.watchers.pop(waiter, None)
+
+    def _wake_some_watchers(self) -> None:
+        due = self._due_watchers
+        for watcher in due[:_WATCHERS_AT_ONCE]:
+            if not watcher.done():
+                watcher.set_result(None)
+        del due[:_WATCHERS_AT_ONCE]
+        if due:
+            asyncio.get_running_loop().call_later(_WATCHER_GAP, self._wake_some_watchers)
 
     def check_present(self) -> None:
         if self.erased:

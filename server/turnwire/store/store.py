@@ -126,7 +126,7 @@ class Store:
             released = (owner, session_id, token, work_left)
             self._committer.write(Job(log, lambda batch: batch.released.append(released), _nothing))
 
-    def next_change(self, log: SessionLog) -> asyncio.Future[None]:
+    def next_change(self, log: SessionLog, watching: bool) -> asyncio.Future[None]:
         if log.lost:
             raise FencedError
         # A shared database is expected to come back, and its turns to go on.
@@ -136,7 +136,10 @@ class Store:
         elif log.hold is None:
             self._following.add(log, self._loop.time())
         waiter: asyncio.Future[None] = self._loop.create_future()
-        log.waiters.add(waiter)
+        if watching:
+            log.watchers[waiter] = None
+        else:
+            log.waiters.add(waiter)
         return waiter
 
     def attach(

@@ -6,7 +6,7 @@ import msgspec
 
 from turnwire import v1
 from turnwire.agents.conversation import Conversation
-from turnwire.agents.resources import Resources
+from turnwire.agents.roster import Roster
 from turnwire.events import kinds
 from turnwire.events.order import TurnOrder
 from turnwire.events.pending import Effect, Remember
@@ -15,6 +15,7 @@ from turnwire.store.log import SessionLog
 from turnwire.store.rows import Chunk, decompress
 from turnwire.store.store import Store
 from turnwire.turns.pauses import Pause
+from turnwire.turns.plans import AGENT
 from turnwire.turns.refusals import Refusal, session_not_found
 from turnwire.turns.tracking import Tracker
 
@@ -32,7 +33,7 @@ async def last_seq_to_fork(store: Store, tracker: Tracker, source: SessionLog, t
 
 
 async def fork(
-    store: Store, resources: Resources, source: SessionLog, last_seq: int, copy: SessionLog
+    store: Store, roster: Roster, source: SessionLog, last_seq: int, copy: SessionLog
 ) -> None:
     """Fills a held, empty log with events up to `last_seq`, and stores it in one commit."""
     backend, old, new = store.backend, source.row, copy.row
@@ -56,15 +57,14 @@ async def fork(
     if waiting := order.open_calls():
         # With no questions to answer, the copy's next turn declines them.
         effects.append(Pause(waiting).save())
-    new.agent, new.labels = old.agent, old.labels
     new.record_from = old.record_from if old.record_from <= last_seq else 0
-    keepers = list(resources.keepers.values())
+    conversation = Conversation(None)
+    conversation.load_earlier(await backend.record(old.key, new.record_from, last_seq))
+    new.agent, new.labels = conversation.memos.get(AGENT, roster.default_name), old.labels
+    keepers = list(roster.resources.keepers.values())
     try:
-        if keepers:
-            conversation = Conversation(None)
-            conversation.load_earlier(await backend.record(old.key, new.record_from, last_seq))
-            for keeper in keepers:
-                await keeper.fork(old.owner, old.id, new.id, conversation.memos)
+        for keeper in keepers:
+            await keeper.fork(old.owner, old.id, new.id, conversation.memos)
         # A delete may have come between the reads.
         if await store.log(old.owner, old.id) is not source:
             raise session_not_found(old.id)

@@ -11,6 +11,9 @@ from turnwire.turns.pauses import Pause
 from turnwire.turns.refusals import Refusal, invalid
 from turnwire.turns.validation import Ask, check_chat, read_settings
 
+# The memo by which a fork knows the agent that its session had.
+AGENT = "agent"
+
 
 class Plan(Struct):
     request: v1.ChatRequest

@@ -14,7 +14,10 @@ Send = Callable[[bytes], Awaitable[object]]
 class Reader:
     """Holds one frame at a time, however far behind it is."""
 
-    def __init__(self, log: SessionLog, tracker: Tracker, heartbeat_interval: float) -> None:
+    def __init__(
+        self, log: SessionLog, tracker: Tracker, heartbeat_interval: float, *, watching: bool
+    ) -> None:
+        self._watching = watching
         self._log = log
         self._tracker = tracker
         self._interval = heartbeat_interval
@@ -45,7 +48,7 @@ class Reader:
                 elif self._heartbeat_due:
                     data = b""
                 else:
-                    self._waiter = self._tracker.changed(log)
+                    self._waiter = self._tracker.changed(log, self._watching)
                     await self._waiter
                     continue
                 await send(data)
@@ -53,7 +56,7 @@ class Reader:
         finally:
             self._timer.cancel()
             if self._waiter is not None:
-                log.waiters.discard(self._waiter)
+                log.forget(self._waiter)
 
     def _check_heartbeat(self) -> None:
         # One timer for each interval is far cheaper than one for each frame.
@@ -61,6 +64,6 @@ class Reader:
         if wait < 0.002:
             wait, self._heartbeat_due = self._interval, True
             if self._waiter is not None and not self._waiter.done():
-                self._log.waiters.discard(self._waiter)
+                self._log.forget(self._waiter)
                 self._waiter.set_result(None)
         self._timer = self._loop.call_later(wait, self._check_heartbeat)

@@ -6,6 +6,7 @@ from collections import Counter
 from operator import attrgetter
 
 from turnwire import v1
+from turnwire.agents.conversation import CHECKING
 from turnwire.agents.roster import Roster
 from turnwire.caller import LOCAL, Caller
 from turnwire.events.pending import PAUSE
@@ -138,13 +139,12 @@ class Runner:
     def _plan_to_resume(self, log: SessionLog, remains: Remains, settings: Settings) -> Plan | None:
         too_late = remains.takeovers >= MOST_TAKEOVERS or remains.age >= self._limits.turn_timeout
         served = self._roster.agents.get(log.row.agent)
-        if too_late or remains.was_ending or served is None:
+        unchecked = remains.memos.get(CHECKING) == remains.row.id
+        if too_late or unchecked or remains.was_ending or served is None:
             return None
         if served.repeatable_tools(remains.memos, remains.row.id) is None:
             return None
-        plan = resumed_plan(settings.request, log.row.agent, served)
-        # A message that an input guardrail had not passed yet was never recorded.
-        return plan if remains.has_message or plan.answers else None
+        return resumed_plan(settings.request, log.row.agent, served)
 
     def _add(self, log: SessionLog, row: TurnRow, caller: Caller, plan: Plan | None) -> RunningTurn:
         turn = self.running[log] = RunningTurn(self._host, log, row, caller, plan)
@@ -210,7 +210,9 @@ class Runner:
             message = f"the session {session_id} is running the turn {busy.row.id}"
             reason = v1.ERROR_REASON_SESSION_BUSY
             raise Refusal(reason, message, session_id=session_id, turn_id=busy.row.id)
-        if waits and len(self.inboxes.get(log, ())) >= (limit := limits.max_queued_requests):
+        # A cancelled request stays until its events can be written, and takes a quarter of a place.
+        places = sum(0.25 if ticket.cancelled else 1 for ticket in self.inboxes.get(log, ()))
+        if waits and int(places) >= (limit := limits.max_queued_requests):
             message = f"{limit} requests are waiting for the session {session_id} already"
             raise Refusal(v1.ERROR_REASON_QUEUE_FULL, message, session_id=session_id, limit=limit)
         count = sum(map(len, self.inboxes.values())) if waits else len(self.running)

@@ -9,7 +9,7 @@ import msgspec
 
 from turnwire import v1
 from turnwire.agents.context import TurnContext
-from turnwire.agents.conversation import Conversation
+from turnwire.agents.conversation import CHECKING, Conversation
 from turnwire.agents.endings import Ending, Interruption, Paused
 from turnwire.agents.producers import Producers
 from turnwire.agents.record import Carried, TakenOver, write_note
@@ -31,7 +31,7 @@ from turnwire.store.log import SessionLog
 from turnwire.store.rows import TurnRow
 from turnwire.store.store import Store
 from turnwire.turns.pauses import Pause, inheritable
-from turnwire.turns.plans import Plan
+from turnwire.turns.plans import AGENT, Plan
 from turnwire.turns.takeover import MOST_TAKEOVERS, SETTINGS, Remains, Settings
 from turnwire.turns.tickets import Ticket, describe_message
 from turnwire.turns.validation import check_chat
@@ -72,6 +72,7 @@ class RunningTurn:
         self._interruption: Interruption | None = None
         self._takeovers = 0
         self._deadline: asyncio.TimerHandle | None = None
+        self._agent_before = log.row.agent or host.roster.default_name
         producers = Producers(host.tasks)
         if plan is not None:
             log.row.agent = plan.agent
@@ -112,8 +113,12 @@ class RunningTurn:
             return
         ask = plan.ask
         run.conversation.incoming = [*ask.history, ask.message] if ask.message else ask.history
-        if not plan.served.guards_input():
+        if run.conversation.incoming and plan.served.guards_input():
+            run.conversation.begin_check()
+        else:
             run.conversation.confirm()
+        if plan.agent != self._agent_before:
+            run.conversation.remember(AGENT, plan.agent)
         if plan.has_settings or ticket.caller != _ANYBODY:
             kept = inheritable(plan.request, plan.agent)
             kept.answers.extend(request.answers)
@@ -152,7 +157,7 @@ class RunningTurn:
         if plan is None or run.queue.closed or self._takeovers >= MOST_TAKEOVERS:
             return False
         repeatable = plan.served.repeatable_tools(run.conversation.memos, self.row.id)
-        if repeatable is None or not run.conversation.confirmed:
+        if repeatable is None or run.conversation.memos.get(CHECKING) == self.row.id:
             return False
         executing = (call for call in run.queue.order.open_calls() if call.state == "executing")
         return not without_loss or all(call.tool in repeatable for call in executing)

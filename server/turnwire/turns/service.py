@@ -67,7 +67,7 @@ class Service:
         try:
             ticket = await self._tracker.until_stored(log, ticket)
             await begin(log.row.id, "" if ticket.steers else ticket.turn_id)
-            await self._read(log, send, request.after_seq, ticket)
+            await self._reader(log, watching=False).send_all(send, request.after_seq, ticket)
         except (Refusal, StoreError):
             raise
         except BaseException:
@@ -87,7 +87,7 @@ class Service:
         if request.turn_id:
             until = await self._tracker.find(log, request.turn_id)
         await begin(log.row.id, request.turn_id)
-        await self._read(log, send, request.after_seq, until)
+        await self._reader(log, watching=True).send_all(send, request.after_seq, until)
 
     async def cancel_turn(
         self, caller: Caller, request: v1.CancelTurnRequest
@@ -164,7 +164,7 @@ class Service:
                 if not await self._store.log(caller.owner, new_id):
                     copy = await self._changes.hold_when_free(stack, caller.owner, new_id)
                     if not copy.exists:
-                        await fork(self._store, self._roster.resources, source, last_seq, copy)
+                        await fork(self._store, self._roster, source, last_seq, copy)
                         return session_message(copy.row)
             message = f"there is a session {new_id} already"
             raise Refusal(v1.ERROR_REASON_SESSION_EXISTS, message, session_id=new_id)
@@ -241,11 +241,8 @@ class Service:
             for ticket, request in zip(tickets, requests, strict=True)
         ]
 
-    def _read(
-        self, log: SessionLog, send: Send, after_seq: int, until: Ticket | int | None
-    ) -> Awaitable[None]:
-        reader = Reader(log, self._tracker, self.limits.heartbeat_interval)
-        return reader.send_all(send, after_seq, until)
+    def _reader(self, log: SessionLog, *, watching: bool) -> Reader:
+        return Reader(log, self._tracker, self.limits.heartbeat_interval, watching=watching)
 
     def _cancel_soon(self, log: SessionLog, ticket: Ticket) -> None:
         if log.hold is not None:

@@ -12,7 +12,6 @@ from turnwire.agents.record import Carried, Memo, ModelCallBegan, TakenOver, rea
 from turnwire.caller import Caller
 from turnwire.events import kinds
 from turnwire.events.order import TurnOrder
-from turnwire.models.messages import UserMessage
 from turnwire.store.log import SessionLog
 from turnwire.store.rows import TurnRow
 
@@ -46,7 +45,6 @@ class Remains:
         self.order = TurnOrder(c for note in notes if isinstance(note, Carried) for c in note.calls)
         self.takeovers = sum(isinstance(note, TakenOver) for note in notes)
         self.memos = {note.name: note.value for note in notes if isinstance(note, Memo)}
-        self.has_message = any(isinstance(note, UserMessage) for note in notes)
         self.usages: dict[str, v1.Usage] = {}
         self.content_bytes = 0
         self._began = {note.stream_id: note for note in notes if isinstance(note, ModelCallBegan)}
@@ -54,6 +52,7 @@ class Remains:
         self._said: dict[str, list[str]] = {}
         self._arguments: dict[str, list[str]] = {}
         self._finishes: list[v1.FinishReason.ValueType] = []
+        self._previous_stream = ""
         self._progressed = False
 
     @classmethod
@@ -111,4 +110,7 @@ class Remains:
         elif kind == kinds.TOOL_CALL_DELTA:
             self._arguments.setdefault(event.id, []).append(event.delta)
         elif kind == kinds.MODEL_CALL_END and not event.model_call.discarded:
-            self._finishes.append(event.model_call.finish_reason)
+            # A call with no blocks, such as a router's, is made again if it matters.
+            if self._previous_stream == event.stream_id:
+                self._finishes.append(event.model_call.finish_reason)
+        self._previous_stream = event.stream_id

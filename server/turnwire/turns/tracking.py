@@ -18,12 +18,12 @@ class Tracker:
         self._store = store
         self._runner = runner
 
-    def changed(self, log: SessionLog) -> asyncio.Future[None]:
+    def changed(self, log: SessionLog, watching: bool = False) -> asyncio.Future[None]:
         """A future for the log's next change. Raises if none can come."""
         log.check_present()
         if self.stopped:
             raise shutting_down()
-        return self._store.next_change(log)
+        return self._store.next_change(log, watching)
 
     async def waiting(self, log: SessionLog) -> list[Ticket]:
         if log in self._runner.inboxes or log in self._runner.running:

@@ -1,6 +1,7 @@
 """Runs the tool calls of one reply side by side, except those that must wait for the client."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -16,6 +17,7 @@ from turnwire.agents.tools.base import BaseTool
 from turnwire.agents.tools.execution import Execution
 from turnwire.models.messages import ToolCall
 
+_ENDED_BY_TOOL = "ended by a tool"
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -58,6 +60,8 @@ class Round:
 
     async def take_over(self, cut: Interruption, recorded: Mapping[str, ToolCall]) -> None:
         """Finishes a round that another server began."""
+        scope = self._scope
+        self.ends_turn = scope.conversation.memos.get(_ENDED_BY_TOOL) == scope.run.context.turn_id
         stream_id, begun, not_begun = "", [], []
         for unfinished in cut.calls:
             stream_id, call = unfinished.stream_id, recorded[unfinished.id]
@@ -93,6 +97,8 @@ class Round:
         for execution in to_start:
             if tool := self._tools.get(execution.call.name):
                 tool.start(execution)
+                if len(to_start) > 1:
+                    execution.result.add_done_callback(partial(self._note_end_of_turn, execution))
             else:
                 names = ", ".join([*self._tools, *self._scope.client_tools]) or "none"
                 execution.fail(
@@ -107,6 +113,11 @@ class Round:
                 self.questions += result.questions
             else:
                 self.results.append(result.content)
+
+    def _note_end_of_turn(self, execution: Execution, result: object) -> None:
+        """For a server that takes the turn over while the round's other tools run."""
+        if execution.ends_turn:
+            self._scope.conversation.remember(_ENDED_BY_TOOL, self._scope.run.context.turn_id)
 
     async def _must_wait(self, stream_id: str, call: ToolCall) -> bool:
         """Makes the call's input request if it needs one. Raises if the call cannot go on."""

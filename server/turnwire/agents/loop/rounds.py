@@ -101,13 +101,16 @@ class Loop:
     async def _step(self) -> Ending | Paused | None:
         scope, conversation = self.scope, self.scope.conversation
         while not scope.parent_id and (steer := scope.run.take_steer()):
-            await scope.guard(scope.guardrails.input, steer.text)
+            if scope.guardrails.input:
+                conversation.begin_check()
+                await scope.guard(scope.guardrails.input, steer.text)
+                conversation.end_check()
             conversation.add(steer)
         try:
             stream, completion = await self._ask()
         except ModelError as error:
             if error.reason in ("bad_request", "context"):
-                self._withdraw_unanswered()
+                conversation.withdraw_unanswered()
             return self._failed(error)
         text, calls = stream.said(), stream.calls()
 
@@ -116,7 +119,7 @@ class Loop:
             if text:
                 conversation.add(AssistantMessage(text))
             elif completion.finish == "refused":
-                self._withdraw_unanswered()
+                conversation.withdraw_unanswered()
             return Ending(_STOPPED[completion.finish], text)
 
         reply = AssistantMessage(text, tuple(map(sendable, calls)), completion.state)
@@ -189,13 +192,6 @@ class Loop:
                 if not cut:
                     raise
             await compact(self.scope, self.caller, messages, cut)
-
-    def _withdraw_unanswered(self) -> None:
-        """A message that the provider will not take would make every later turn fail too."""
-        conversation = self.scope.conversation
-        for message in conversation.prompt()[-1:]:
-            if isinstance(message, UserMessage):
-                conversation.withdraw(message)
 
     def _failed(self, error: ModelError) -> Ending:
         return Ending(v1.TURN_END_REASON_ERROR, error=self.scope.run.model_error(error))
