@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from tests.support.turns import served
+from tests.support.turns import refused, served
 from turnwire import Agent, FunctionAgent, HandOffEnded, SetupError, ToolError, Turn, tool, v1
 from turnwire.events import kinds
-from turnwire.testing import Call, Fail, ScriptedModel, Stop, Usage
+from turnwire.testing import Call, Fail, ScriptedModel, Stop, Usage, Wait
 
 
 async def test_a_function_reads_its_turn_and_writes_text_thinking_and_cards():
@@ -238,4 +238,60 @@ async def test_a_function_that_takes_another_path_fails_and_runs_nothing(change)
 
     async with served(fickle) as caller:
         events = await caller.answer(await caller.chat(), {"approved": True})
-    assert (events.outcome.error.message, paid) == ("The agent raised DivergedError.", [])
+    assert ("than before" in events.outcome.error.message, paid) == (True, [])
+
+
+@pytest.mark.parametrize("reply", [["Par", Wait()], Call("hang")])
+async def test_a_hand_off_that_the_function_gives_up_on_is_closed_at_once(reply):
+    async def hang():
+        await asyncio.Event().wait()
+
+    slow = Agent(ScriptedModel(reply), tools=[hang])
+
+    async def impatient(turn):
+        try:
+            await asyncio.wait_for(turn.hand_off(slow), 0.05)
+        except TimeoutError:
+            return "Too slow."
+
+    async with served(impatient) as caller:
+        events = await caller.chat()
+    assert events.kinds[-4:] == ["TEXT_START", "TEXT_DELTA", "TEXT_END", "TURN_END"]
+
+
+async def test_what_was_said_before_a_pause_is_still_its_last_word_and_no_message_can_join():
+    agent = payer("a", 1, [])
+
+    async def function(turn):
+        await turn.say('{"n": 1}')
+        await turn.call(agent, "Pay.")
+
+    async with served(function) as caller:
+        asked = await caller.chat(session_id="s", output_schema_json="{}")
+        answers = [{"id": asked.requests[0].id, "approved": True}]
+        refusal = await refused(caller.chat("And this.", session_id="s", answers=answers))
+        events = await caller.answer(asked, {"approved": True})
+    assert (refusal.metadata, events.outcome.output_json) == ({"field": "message"}, '{"n": 1}')
+
+
+async def test_a_cancelled_turn_does_not_stop_the_start_that_another_waits_for():
+    starting, may_start = asyncio.Event(), asyncio.Event()
+
+    class Slow(ScriptedModel):
+        async def start(self):
+            starting.set()
+            await may_start.wait()
+            self.name = "started"
+
+    agent = Agent(Slow("ok"))
+
+    async def function(turn):
+        await turn.hand_off(agent)
+
+    async with served(function) as caller:
+        first = await caller.start().until(kinds.USER_MESSAGE)
+        await starting.wait()
+        await (second := caller.start()).until(kinds.USER_MESSAGE)
+        await caller.cancel(**first.ids)
+        may_start.set()
+        assert (await second.finish()).model_calls[0].model == "started"

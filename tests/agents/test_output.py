@@ -19,7 +19,7 @@ class Verdict(BaseModel):
 
 
 async def test_an_agents_type_gives_validated_output_and_a_request_can_replace_it():
-    model = ScriptedModel('```json\n{"guilty": "true"}\n```', ' {"n": 1} ')
+    model = ScriptedModel('```json\n{"guilty": "true"}\n```', 'See [1]. {"n": 1} ')
     async with served(Agent(model, output_type=Verdict)) as caller:
         typed, asked = await caller.chat(), await caller.chat(output_schema_json=SCHEMA)
     assert typed.outcome.output_json == '{"guilty":true,"note":""}'

@@ -134,3 +134,17 @@ async def test_nor_does_one_that_is_rejected_later_or_elsewhere(how):
         events = await caller.chat(message, session_id="s", history=history * ("history" in how))
         assert events.reason == "ERROR"
         assert (await caller.chat(session_id="s")).reason == "COMPLETED"
+
+
+async def test_an_attachment_whose_url_has_expired_does_not_end_its_session():
+    def respond(request):
+        expired = len(request.messages) > 1 and request.messages[0].attachments
+        return Fail("bad_request", "Unable to download the file.") if expired else "ok"
+
+    model = ScriptedModel(respond=respond)
+    link = {"media_type": "image/png", "name": "a.png", "url": "https://example.com/a.png"}
+    async with served(agent(model)) as caller:
+        await caller.chat("Look.", session_id="s", attachments=[link])
+        calls = [len((await caller.chat(session_id="s")).model_calls) for _ in range(2)]
+    assert calls == [2, 1]
+    assert model.requests[-1].messages[0] == UserMessage("Look.\n[a.png is no longer attached]")

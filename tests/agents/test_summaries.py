@@ -172,3 +172,22 @@ async def test_reveal_secrets_hands_out_a_credential_but_never_the_servers_own()
     assert json.loads(events.of(kinds.CARD)[0].card.data_json)["token"] == TOKEN
     assert events.tool_ends[0].result_summary == f"{TOKEN} [REDACTED]"
     assert events.text == f"Use {TOKEN}"
+
+
+@pytest.mark.parametrize("between", [Think("hm"), Call("unknown")])
+@pytest.mark.parametrize("second_half", [OWN_KEY, OWN_KEY[:-1] + "!"])
+async def test_a_key_cannot_hide_in_two_blocks_and_what_is_no_key_is_not_lost(between, second_half):
+    cuts = range(1, len(OWN_KEY))
+    replies = ([f"a {OWN_KEY[:at]}", between, second_half[at:], Wait(0)] for at in cuts)
+    model = KeyedModel(
+        respond=lambda r: next(replies, [Say("a own-9f"), between]) if len(r.messages) == 1 else []
+    )
+    async with served(Agent(model)) as caller:
+        for _ in cuts:
+            text = (await caller.chat(secrets=[OWN_KEY])).text
+            if second_half == OWN_KEY:
+                assert text.endswith("[REDACTED]")
+                assert len(text) <= len("a own[REDACTED]")
+            else:
+                assert text == f"a {second_half}"
+        assert (await caller.chat()).text == "a own-9f"

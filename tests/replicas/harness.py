@@ -25,7 +25,12 @@ from turnwire.events import kinds
 LEASE = 1.0
 SILENCE = 2.0
 FAULTS = ("kill", "freeze", "drain", "cut", "database")
-PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+# gRPC itself answers CANCELLED to a call that arrives just as its server stops.
+PASSING = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+)
 OVERLOADED = grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
@@ -177,7 +182,8 @@ async def run(postgres, folder, faults, seed, before_faults=None):
         clients = [traffic.keep_up(scenario) for scenario in [traffic.approver, traffic.rivals] * 3]
         load = asyncio.gather(*clients)
         try:
-            for fault in faults:
+            for number, fault in enumerate(faults, 1):
+                print(f"fault {number}: {fault}", flush=True)
                 await asyncio.wait([load], timeout=rng.uniform(0.1, 0.5))
                 if not load.done():
                     await traffic.cluster.inflict(fault)

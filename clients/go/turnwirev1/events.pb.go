@@ -345,7 +345,7 @@ const (
 	TurnEndReason_TURN_END_REASON_CANCELLED TurnEndReason = 5
 	// The turn ran past the server's time limit.
 	TurnEndReason_TURN_END_REASON_TIMED_OUT TurnEndReason = 6
-	// The server stopped, died or could not write to its store.
+	// The server stopped, died or could not write to its store, and no other could go on with it.
 	TurnEndReason_TURN_END_REASON_INTERRUPTED TurnEndReason = 7
 	// The turn failed. See the outcome's `error`.
 	TurnEndReason_TURN_END_REASON_ERROR TurnEndReason = 8

@@ -1,11 +1,13 @@
 """Writes one block's pieces as events: mended, redacted, and held back if a guardrail must pass."""
 
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from turnwire.events import kinds
 from turnwire.events.kinds import Kind
 from turnwire.events.queue import Block, EventQueue
-from turnwire.scrubbing import REDACTED, Secrets
+from turnwire.scrubbing import REDACTED, Redactor, Secrets
 
 BlockKinds = tuple[Kind, Kind, Kind]
 
@@ -52,7 +54,7 @@ class HeldEvents:
 
 
 class BlockWriter:
-    __slots__ = ("_half", "_kept", "_redactor", "_sink", "block", "kinds")
+    __slots__ = ("_half", "_kept", "_redactor", "_shown", "_sink", "block", "kinds")
 
     def __init__(
         self,
@@ -61,12 +63,18 @@ class BlockWriter:
         block_kinds: BlockKinds,
         block: Block,
         kept: bytearray | None,
+        before: "BlockWriter | None" = None,
     ) -> None:
-        """`kept` collects the real content, which events may show redacted."""
+        """`kept` collects the real content, which events may show redacted.
+
+        A client joins a stream's blocks of one kind, so a credential can go on from `before`.
+        """
         self.kinds = block_kinds
         self.block = block
         self._sink = sink
-        self._redactor = secrets.redactor()
+        self._redactor: Redactor | None = before._redactor if before else secrets.redactor()
+        # What the redactor still holds, although it has been shown.
+        self._shown: str = before._shown if before else ""
         self._kept = kept
         self._half = ""
 
@@ -91,15 +99,32 @@ class BlockWriter:
             self._kept += piece.encode()
         if self._redactor is not None:
             piece = self._redactor.feed(piece)
+            if self._shown and piece:
+                piece = self._unshown(piece)
         if piece:
             self._sink.put_delta(self.block, piece)
 
-    def end(self, *, whole: bool) -> None:
+    def end(self, *, whole: bool) -> bool:
+        """Says whether it has kept something back. If `whole`, no more of its kind can follow."""
         if self._half:
             self._half = ""
             self.write("\ufffd")
-        rest = self._redactor.flush() if self._redactor is not None else ""
-        # What was held back begins like a credential. If the block was cut off, it may be one.
-        if rest and (whole or len(rest) <= _HARMLESS_PREFIX or rest == REDACTED):
-            self._sink.put_delta(self.block, rest)
+        held = rest = self._redactor.flush() if self._redactor is not None else ""
+        if self._redactor is not None and held:
+            # It begins like a credential, and may yet be one.
+            rest = self._unshown(held)
+            if whole or len(held) <= _HARMLESS_PREFIX or REDACTED in held:
+                if rest:
+                    self._sink.put_delta(self.block, rest)
+                self._shown, rest = held, ""
+            else:
+                self._shown = held.removesuffix(rest)
+            if REDACTED in held or self._redactor.feed(held):
+                self._shown = ""
         self.put_boundary(self.kinds[2])
+        return bool(rest)
+
+    def _unshown(self, piece: str) -> str:
+        common = sum(takewhile(bool, map(eq, self._shown, piece)))
+        self._shown = self._shown[common:] if common == len(piece) else ""
+        return piece[common:]

@@ -62,6 +62,9 @@ class ModelCaller:
                 await asyncio.shield(run.admitted)
             try:
                 completion = await model.stream(request, stream)
+            except asyncio.CancelledError:
+                stream.cut(None)
+                raise
             except ModelError as error:
                 failure = run.model_error(error)
                 where = (run.queue.turn_id, run.queue.session_id)

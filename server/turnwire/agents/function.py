@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnwire import v1
+from turnwire.agents.adopt import as_agent, is_graph
 from turnwire.agents.base import BaseAgent, ServedAgent
+from turnwire.agents.context import ToolError
 from turnwire.agents.endings import Ending, Paused
 from turnwire.agents.handle import HandOffEnded, Turn
 from turnwire.agents.resources import Resources
 from turnwire.agents.scope import Scope
-from turnwire.agents.steps import Steps
+from turnwire.agents.steps import DivergedError, Steps
 from turnwire.errors import SetupError
 from turnwire.models.base import ModelError
 
@@ -36,6 +38,12 @@ class FunctionAgent(BaseAgent):
             object.__setattr__(self, "description", inspect.getdoc(self.function) or "")
 
     def serve(self, resources: Resources) -> ServedAgent:
+        # A checkpointer must be known from the start, so that a delete reaches its threads.
+        if inspect.isfunction(self.function):
+            named = inspect.getclosurevars(self.function)
+            for value in (*named.nonlocals.values(), *named.globals.values()):
+                if is_graph(value) or (isinstance(value, BaseAgent) and hasattr(value, "graph")):
+                    as_agent(value).serve(resources)
         return _ServedFunction(self)
 
 
@@ -62,7 +70,7 @@ class _ServedFunction(ServedAgent):
             turn.close()
             task.cancel()
             await turn.flush_all()
-            return steps.paused()
+            return steps.paused(turn.ending.text)
         if isinstance(ending := ended.result(), BaseException):
             raise ending
         return ending
@@ -74,6 +82,9 @@ class _ServedFunction(ServedAgent):
             return ended.ending
         except ModelError as error:
             return Ending(v1.TURN_END_REASON_ERROR, error=scope.run.model_error(error))
+        except (ToolError, SetupError, DivergedError) as error:
+            failure = scope.run.error(v1.TURN_ERROR_REASON_AGENT, str(error))
+            return Ending(v1.TURN_END_REASON_ERROR, error=failure)
         if answer is not None:
             if not isinstance(answer, str):
                 raise TypeError(f"an agent must return text or None, not {type(answer).__name__}")

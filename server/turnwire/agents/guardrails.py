@@ -1,5 +1,6 @@
 """Checks that an agent's author puts on its input, its tool calls and its output."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,10 @@ class Guardrails:
 async def objection(guardrails: Sequence[Callable[..., Any]], *arguments: object) -> str | None:
     """Why the first guardrail that objects does, or None if they all let it pass."""
     for guardrail in guardrails:
-        verdict = guardrail(*arguments)
+        is_async = inspect.iscoroutinefunction(guardrail)
+        verdict = (
+            guardrail(*arguments) if is_async else await asyncio.to_thread(guardrail, *arguments)
+        )
         if inspect.isawaitable(verdict):
             verdict = await verdict
         if verdict is None or verdict is True:

@@ -51,7 +51,7 @@ class Turn:
         self.context: Mapping[str, str] = self.info.context
         self.output_schema = scope.output.schema if scope.output else None
         """If the request has one, the last thing said must be JSON that matches it."""
-        self.ending = Ending()
+        self.ending = Ending(text=steps.last_said)
         self._scope = scope
         self._steps = steps
         self._streams: dict[object, Stream] = {}
@@ -163,7 +163,13 @@ class Turn:
 
         async def produce(position: int, producer: Coroutine[Any, Any, T]) -> T:
             self._steps.enter(f"{place}.{position}")
-            result = await producer
+            try:
+                result = await producer
+            except BaseException:
+                # At a pause, what it has said is still to be passed and kept.
+                if not self._closed and (stream := self._streams.pop(asyncio.current_task(), None)):
+                    stream.cut(None)
+                raise
             await self._flush()
             return result
 

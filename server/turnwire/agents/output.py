@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -13,6 +14,7 @@ from turnwire.agents.schema_cost import check_expansion
 from turnwire.errors import SetupError
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_OPENING = re.compile(r"[{\[]")
 _MOST_PROBLEMS = 10
 
 
@@ -27,8 +29,7 @@ class OutputSchema:
 
     def validate(self, answer: str) -> str:
         """The answer as JSON text, or `InvalidOutputError`."""
-        fenced = _FENCE.fullmatch(answer := answer.strip())
-        return self.validate_json(fenced[1].strip() if fenced else answer)
+        return self.validate_json(_json_in(answer.strip()))
 
     @staticmethod
     def of_type(output_type: Any) -> "OutputSchema":
@@ -58,7 +59,7 @@ class OutputSchema:
         import jsonschema_rs
 
         try:
-            schema = msgspec.json.decode(schema_json, type=dict[str, Any])
+            schema = msgspec.json.decode(schema_json.removeprefix("\ufeff"), type=dict[str, Any])
             validator = jsonschema_rs.validator_for(
                 schema,
                 retriever=_refuse_to_fetch,
@@ -83,6 +84,19 @@ class OutputSchema:
             return answer
 
         return OutputSchema(schema, validate)
+
+
+def _json_in(answer: str) -> str:
+    """Models put fences around it, and words before it, as after a search that the provider ran."""
+    if answer.endswith("```") and (fenced := _FENCE.search(answer)):
+        answer = fenced[1].strip()
+    for start in (0, *(found.start() for found in islice(_OPENING.finditer(answer), 8))):
+        with suppress(ValueError, RecursionError):
+            msgspec.json.decode(answer[start:], type=msgspec.Raw)
+            return answer[start:]
+        if answer.startswith(("{", "[")):
+            break
+    raise InvalidOutputError("it is not one whole JSON value")
 
 
 def _refuse_to_fetch(uri: str) -> NoReturn:

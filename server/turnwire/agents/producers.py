@@ -39,6 +39,11 @@ class Producers:
             task, context = self._first
             context.run(prepare, task)
 
+    def cancel(self, task: asyncio.Task[None]) -> None:
+        """Cancels it once: a second cancel, at the turn's end, would break off its cleanup."""
+        self._tasks.remove(task)
+        task.cancel()
+
     def child(self) -> "Producers":
         """For a sub-agent, which stops when this does."""
         self._children.append(child := Producers(self._server_tasks))

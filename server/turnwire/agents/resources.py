@@ -39,9 +39,8 @@ class Resources:
         self.observers: list[Observer] = []
         self.tool_threads = ToolThreads()
         self._resolve = cache(resolve_model)
-        self._known: dict[int, Resource] = {}
-        self._unstarted: list[Resource] = []
-        self._starting = asyncio.Lock()
+        self._starts: dict[int, asyncio.Task[None]] = {}
+        self._wanted: list[Resource] = []
         self._after_start: list[Callable[[], None]] = []
         self._cleanup = AsyncExitStack()
 
@@ -51,9 +50,7 @@ class Resources:
         return resolved
 
     def add(self, resource: Resource) -> None:
-        if id(resource) not in self._known:
-            self._known[id(resource)] = resource
-            self._unstarted.append(resource)
+        self._wanted.append(resource)
 
     def add_keys(self, keys: Iterable[str]) -> None:
         self.own_keys = tuple({*self.own_keys, *keys})
@@ -63,19 +60,27 @@ class Resources:
 
     async def start(self) -> None:
         """Starts all that has been added since the last call, or raises `SetupError`."""
+        wanted, self._wanted = self._wanted, []
         after_start, self._after_start = self._after_start, []
-        async with self._starting:
-            while self._unstarted:
-                resource = self._unstarted.pop(0)
-                try:
-                    await resource.start()
-                except BaseException:
-                    del self._known[id(resource)]
-                    raise
-                self._cleanup.push_async_callback(resource.aclose)
-                self.add_keys(resource.keys)
+        for resource in wanted:
+            # Turns share a start, so that one which is cancelled does not stop it for the others.
+            if id(resource) not in self._starts:
+                self._starts[id(resource)] = asyncio.create_task(self._start(resource))
+            await asyncio.shield(self._starts[id(resource)])
         for finish_setup in after_start:
             finish_setup()
 
     async def aclose(self) -> None:
+        for start in self._starts.values():
+            start.cancel()
+        await asyncio.gather(*self._starts.values(), return_exceptions=True)
         await self._cleanup.aclose()
+
+    async def _start(self, resource: Resource) -> None:
+        try:
+            await resource.start()
+        except Exception:
+            del self._starts[id(resource)]
+            raise
+        self._cleanup.push_async_callback(resource.aclose)
+        self.add_keys(resource.keys)

@@ -34,6 +34,7 @@ class _State(Struct):
     message: UserMessage
     written: dict[int, int] = {}
     steps: dict[str, _Step] = {}
+    last_said: str = ""
 
 
 class Steps:
@@ -48,7 +49,7 @@ class Steps:
             if state is None
             else msgspec.msgpack.decode(state, type=_State)
         )
-        self.message = self._state.message
+        self.message, self.last_said = self._state.message, self._state.last_said
         self.stalled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Resolves when some step waits for input, and no other is running."""
         self._producers: dict[object, str] = {}
@@ -106,7 +107,8 @@ class Steps:
         never: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         return await never
 
-    def paused(self) -> Paused:
+    def paused(self, last_said: str) -> Paused:
+        self._state.last_said = last_said
         self._state.written = dict(self._written | Counter(self._state.written))
         return Paused(self._questions, msgspec.msgpack.encode(self._state))
 

@@ -44,6 +44,8 @@ class Stream:
         self._text = bytearray()
         self._thinking = bytearray() if self._held else None
         self._prose: BlockWriter | None = None
+        self._ended_prose: dict[BlockKinds, BlockWriter] = {}
+        self._kept_back: set[BlockKinds] = set()
         self._calls: list[tuple[ToolCall, bytearray, BlockWriter]] = []
         self._writing = True
         scope.producers.streams.append(self)
@@ -158,6 +160,10 @@ class Stream:
                 writer.end(whole=whole)
             if self._prose is not None:
                 self._prose.end(whole=whole)
+                self._prose = None
+            # What an earlier block kept back has turned out to be no credential.
+            for block_kinds in list(self._kept_back) if whole else ():
+                self._begin(block_kinds, None).end(whole=True)
 
     def _usage_message(self) -> v1.Usage | None:
         counts = msgspec.structs.asdict(self.usage) if self.usage else {}
@@ -168,10 +174,13 @@ class Stream:
         self, block_kinds: BlockKinds, kept: bytearray | None, call_id: str = "", tool: str = ""
     ) -> BlockWriter:
         if self._prose is not None:
-            self._prose.end(whole=True)
-            self._prose = None
+            if self._prose.end(whole=False):
+                self._kept_back.add(self._prose.kinds)
+            self._ended_prose[self._prose.kinds], self._prose = self._prose, None
+        self._kept_back.discard(block_kinds)
+        before = self._ended_prose.get(block_kinds)
         block = Block(block_kinds[1], self.id, self.blocks, call_id, self._scope.parent_id)
-        writer = BlockWriter(self._sink, self._scope.run.secrets, block_kinds, block, kept)
+        writer = BlockWriter(self._sink, self._scope.run.secrets, block_kinds, block, kept, before)
         writer.put_boundary(block_kinds[0], tool)
         if self.blocks == 0:
             self.first_block = time.monotonic()

@@ -28,6 +28,8 @@ class Pause(Struct):
     """A `ChatRequest` with what the answering turn inherits."""
     state: bytes = b""
     """The agent's own."""
+    takes_message: bool = True
+    """Whether the agent can read a message that comes with the answers."""
 
     @classmethod
     def load(cls, stored: bytes) -> Self:
@@ -41,6 +43,8 @@ class Pause(Struct):
         merged = v1.ChatRequest.FromString(self.settings)
         if request.agent not in ("", merged.agent):
             raise invalid("agent", f"must be {merged.agent}, which asked for the answers")
+        if not self.takes_message and (request.message.strip() or request.attachments):
+            raise invalid("message", "cannot come with answers for this agent: send it afterwards")
         if request.client_tools:
             merged.ClearField("client_tools")
         merged.MergeFrom(request)

@@ -49,14 +49,14 @@ class Runner:
 
     def admit(self, log: SessionLog, ticket: Ticket, request: v1.ChatRequest, ask: Ask) -> None:
         """Starts or queues a new request's turn. Nothing has changed if it raises."""
-        if self.draining:
-            raise shutting_down()
         self._store.check_writable()
         busy = self.running.get(log)
         pause = None if busy else _pause(log)
         plan = make_plan(request, ask, log.row.agent, pause, self._roster, self._limits)
         behind_others = request.on_busy == v1.ON_BUSY_QUEUE and bool(self.inboxes.get(log))
         must_wait = busy is not None or (behind_others and not request.answers)
+        if self.draining and not busy:
+            raise shutting_down()
         self._check_room(log, busy if request.on_busy in _REJECTS else None, must_wait)
         if request.labels:
             labels = log.row.labels | dict(request.labels)

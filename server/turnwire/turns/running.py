@@ -236,7 +236,12 @@ class RunningTurn:
             )
         questions = {item.request.id: int(item.request.kind) for item in paused.questions}
         settings = inheritable(plan.request, plan.agent).SerializeToString()
-        queue.put_effect(Pause(queue.order.open_calls(), questions, settings, paused.state).save())
+        # An agent that works from the conversation alone can both be taken over and read on.
+        reads_on = (
+            plan.served.repeatable_tools(self.run.conversation.memos, self.row.id) is not None
+        )
+        pause = Pause(queue.order.open_calls(), questions, settings, paused.state, reads_on)
+        queue.put_effect(pause.save())
         self.run.end(v1.TURN_END_REASON_INPUT_REQUIRED)
 
     def _take_steer(self) -> UserMessage | None:

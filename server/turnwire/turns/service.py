@@ -129,8 +129,7 @@ class Service:
         self, caller: Caller, request: v1.ListTurnsRequest
     ) -> v1.ListTurnsResponse:
         log = await self._log(caller, request.session_id)
-        waiting = [ticket for ticket in await self._tracker.waiting(log) if not ticket.steers]
-        queued = await self._queued_turns(log, waiting)
+        queued = await self._queued_turns(log, list(await self._tracker.waiting(log)))
         # A turn that has left the inbox must be in the log before the log is listed.
         while (running := self._runner.running.get(log)) and log.last_seq < running.row.first_seq:
             await self._tracker.changed(log)
@@ -245,6 +244,8 @@ class Service:
         return Reader(log, self._tracker, self.limits.heartbeat_interval, watching=watching)
 
     def _cancel_soon(self, log: SessionLog, ticket: Ticket) -> None:
+        if ticket.steers and ticket.turn is not None:
+            return  # The turn that it has joined is another request's.
         if log.hold is not None:
             self._runner.cancel(log, ticket.turn_id)
         else:

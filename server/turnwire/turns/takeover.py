@@ -109,8 +109,11 @@ class Remains:
             self._said.setdefault(event.stream_id, []).append(event.delta)
         elif kind == kinds.TOOL_CALL_DELTA:
             self._arguments.setdefault(event.id, []).append(event.delta)
-        elif kind == kinds.MODEL_CALL_END and not event.model_call.discarded:
-            # A call with no blocks, such as a router's, is made again if it matters.
-            if self._previous_stream == event.stream_id:
-                self._finishes.append(event.model_call.finish_reason)
+        # A call with no blocks, such as a router's, is made again if it matters.
+        elif (
+            kind == kinds.MODEL_CALL_END
+            and event.stream_id == self._previous_stream
+            and not event.model_call.discarded
+        ):
+            self._finishes.append(event.model_call.finish_reason)
         self._previous_stream = event.stream_id

@@ -240,7 +240,7 @@ class _TurnEndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TurnEnd
     TURN_END_REASON_TIMED_OUT: _TurnEndReason.ValueType  # 6
     """The turn ran past the server's time limit."""
     TURN_END_REASON_INTERRUPTED: _TurnEndReason.ValueType  # 7
-    """The server stopped, died or could not write to its store."""
+    """The server stopped, died or could not write to its store, and no other could go on with it."""
     TURN_END_REASON_ERROR: _TurnEndReason.ValueType  # 8
     """The turn failed. See the outcome's `error`."""
     TURN_END_REASON_REFUSED: _TurnEndReason.ValueType  # 9
@@ -268,7 +268,7 @@ TURN_END_REASON_CANCELLED: TurnEndReason.ValueType  # 5
 TURN_END_REASON_TIMED_OUT: TurnEndReason.ValueType  # 6
 """The turn ran past the server's time limit."""
 TURN_END_REASON_INTERRUPTED: TurnEndReason.ValueType  # 7
-"""The server stopped, died or could not write to its store."""
+"""The server stopped, died or could not write to its store, and no other could go on with it."""
 TURN_END_REASON_ERROR: TurnEndReason.ValueType  # 8
 """The turn failed. See the outcome's `error`."""
 TURN_END_REASON_REFUSED: TurnEndReason.ValueType  # 9

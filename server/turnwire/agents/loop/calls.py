@@ -1,5 +1,6 @@
 """Runs the tool calls of one reply side by side, except those that must wait for the client."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -92,6 +93,15 @@ class Round:
         await self._execute(executions)
 
     async def _execute(self, executions: list[Execution]) -> None:
+        try:
+            await self._start_and_collect(executions)
+        except asyncio.CancelledError:
+            # A function can give up on the agent that it handed off to, while the turn goes on.
+            for execution in executions:
+                execution.abandon()
+            raise
+
+    async def _start_and_collect(self, executions: list[Execution]) -> None:
         if to_start := [execution for execution in executions if not execution.over]:
             await self._scope.run.queue.committed()
         for execution in to_start:
@@ -105,7 +115,7 @@ class Round:
                     f"There is no tool named {execution.name!r}. The tools are: {names}."
                 )
         for execution in executions:
-            result = await execution.result
+            result = await asyncio.shield(execution.result)
             self.ends_turn |= execution.ends_turn
             if isinstance(result, Paused):
                 waiting = Waiting(execution.stream_id, execution.call, "sub-agent", result.state)

@@ -1,4 +1,4 @@
-"""Summarises the older part of a conversation that no longer fits the model's window."""
+"""Rewrites the older part of a conversation that a model can no longer take."""
 
 from turnwire.agents.calling import ModelCaller
 from turnwire.agents.scope import Scope
@@ -35,6 +35,21 @@ def split(messages: list[Message], request: UserMessage | None, keep: float) -> 
     if cut == request_at + 1 or (keep and sum(sizes[:request_at]) * 2 >= total):
         return min(cut, request_at)
     return cut
+
+
+def drop_old_links(messages: list[Message], request: UserMessage | None) -> list[Message] | None:
+    """The messages less earlier turns' attachments by URL, which expire. None if there are none."""
+    changed = list(messages)
+    for at, message in enumerate(messages):
+        if not isinstance(message, UserMessage) or message is request:
+            continue
+        attachments = message.attachments
+        if gone := [
+            f"\n[{a.name or a.media_type} is no longer attached]" for a in attachments if a.url
+        ]:
+            files = tuple(item for item in attachments if not item.url)
+            changed[at] = UserMessage(message.text + "".join(gone), files)
+    return changed if changed != messages else None
 
 
 async def compact(scope: Scope, caller: ModelCaller, messages: list[Message], cut: int) -> None:

@@ -13,14 +13,21 @@ from turnwire.agents.calling import FINISH_REASONS, ModelCaller
 from turnwire.agents.context import TurnContext
 from turnwire.agents.endings import Ending, Interruption, Paused
 from turnwire.agents.loop.calls import Round, Waiting, parse_arguments, sendable
-from turnwire.agents.loop.compaction import compact, split
+from turnwire.agents.loop.compaction import compact, drop_old_links, split
 from turnwire.agents.output import OutputSchema
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import Stream
 from turnwire.agents.structured import judge_answer
 from turnwire.agents.tools.base import BaseTool
-from turnwire.models.base import Completion, ModelError, ModelRequest, Thinking, ToolSpec
-from turnwire.models.messages import AssistantMessage, UserMessage
+from turnwire.models.base import (
+    Completion,
+    ModelError,
+    ModelRequest,
+    Thinking,
+    ToolSpec,
+    UnsupportedError,
+)
+from turnwire.models.messages import AssistantMessage, Message, UserMessage
 
 # Rounds in a row with the same calls and the same results, after which the loop is stuck.
 MOST_REPEATS = 5
@@ -165,15 +172,18 @@ class Loop:
         return None
 
     async def _ask(self) -> tuple[Stream, Completion]:
-        """Calls the model, summarising the conversation if it does not fit."""
+        """Calls the model, changing the older part of the conversation if that is the obstacle."""
         conversation = self.scope.conversation
         shares, cut = iter(_KEPT_SHARES), 0
+        without_links: list[Message] | None = None
 
-        def can_shorten(error: ModelError) -> bool:
-            nonlocal cut
+        def can_mend(error: ModelError) -> bool:
+            nonlocal cut, without_links
             keep = next(shares, None) if error.reason == "context" else None
             cut = 0 if keep is None else split(messages, conversation.request, keep)
-            return cut > 0
+            rejected = error.reason == "bad_request" and not isinstance(error, UnsupportedError)
+            without_links = drop_old_links(messages, conversation.request) if rejected else None
+            return cut > 0 or without_links is not None
 
         while True:
             messages = conversation.prompt()
@@ -187,11 +197,14 @@ class Loop:
                 silence_timeout=self.scope.run.limits.model_timeout,
             )
             try:
-                return await self.caller.call(request, will_repeat=can_shorten)
+                return await self.caller.call(request, will_repeat=can_mend)
             except ModelError:
-                if not cut:
+                if not cut and without_links is None:
                     raise
-            await compact(self.scope, self.caller, messages, cut)
+            if without_links is not None:
+                conversation.compact(without_links)
+            else:
+                await compact(self.scope, self.caller, messages, cut)
 
     def _failed(self, error: ModelError) -> Ending:
         return Ending(v1.TURN_END_REASON_ERROR, error=self.scope.run.model_error(error))

@@ -95,7 +95,7 @@ class Execution:
         if not self.over:
             self.fail(why, outcome)
             if self._task is not None:
-                self._task.cancel()
+                self.scope.producers.cancel(self._task)
 
     async def succeed(self, value: object, policy: SummaryPolicy) -> None:
         if not self.over:

@@ -858,7 +858,7 @@ export enum TurnEndReason {
   TIMED_OUT = 6,
 
   /**
-   * The server stopped, died or could not write to its store.
+   * The server stopped, died or could not write to its store, and no other could go on with it.
    *
    * @generated from enum value: TURN_END_REASON_INTERRUPTED = 7;
    */
