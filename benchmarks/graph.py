@@ -27,11 +27,12 @@ import uvloop
 from aiohttp import web
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessageChunk, ToolCallChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import SecretStr
 
 from turnwire import v1
 from turnwire.testing import serve
@@ -92,10 +93,10 @@ class FreeModel(BaseChatModel):
     async def _astream(self, messages: Any, *args: Any, **options: Any) -> Any:
         async for delta in reply(messages[0].content, len(messages) == 1):
             calls = [
-                {"index": 0, "id": "c", "name": "add", "args": call["function"]["arguments"]}
+                ToolCallChunk(index=0, id="c", name="add", args=call["function"]["arguments"])
                 for call in delta.get("tool_calls", ())
             ]
-            chunk = AIMessageChunk(delta.get("content", ""), tool_call_chunks=calls)
+            chunk = AIMessageChunk(content=delta.get("content", ""), tool_call_chunks=calls)
             yield ChatGenerationChunk(message=chunk)
 
 
@@ -155,7 +156,9 @@ async def measure(
     model: BaseChatModel, load: Load, pool: ProcessPoolExecutor, rounds: int, seconds: float
 ) -> list[float]:
     """Seconds of CPU for a turn, alone and served."""
-    graph = create_agent(model, [add], checkpointer=InMemorySaver() if load.has_thread else None)
+    graph: Any = create_agent(
+        model, [add], checkpointer=InMemorySaver() if load.has_thread else None
+    )
     threads, loop = count(), asyncio.get_running_loop()
 
     async def turn() -> str:
@@ -166,7 +169,7 @@ async def measure(
     least = [float("inf")] * 2
     async with serve(graph) as address:
         gc.freeze()
-        ways = (
+        ways: tuple[Callable[[], Awaitable[int]], ...] = (
             lambda: repeat(turn, load, seconds),
             lambda: loop.run_in_executor(pool, call_server, address, load, seconds),
         )
@@ -182,7 +185,9 @@ async def main(rounds: int, seconds: float) -> int:
     missed = 0
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         url = await asyncio.wrap_future(pool.submit(start_provider))
-        real = ChatOpenAI(model="benchmark", base_url=url, api_key="benchmark-key-0123456789")
+        real = ChatOpenAI(
+            model="benchmark", base_url=url, api_key=SecretStr("benchmark-key-0123456789")
+        )
         print("| Model | Load | Alone, ms a turn | Served | Added |\n|---|---|---|---|---|")
         for name, model in (("ChatOpenAI", real), ("free", FreeModel())):
             for load in LOADS:

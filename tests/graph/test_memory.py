@@ -98,6 +98,21 @@ async def test_a_function_can_hand_off_to_a_graph_with_a_store_and_any_state(sav
     assert sorted(item.key for item in store.search(("notes",))) == ["a", "b"]
 
 
+async def test_a_delete_after_a_restart_reaches_a_graph_that_a_function_names(tmp_path):
+    saver = InMemorySaver()
+    graph = chain(Counting, saver, count=count)
+
+    async def front(turn):
+        await turn.hand_off(graph)
+
+    async with served(front, store=tmp_path / "store.db") as caller:
+        await caller.chat(session_id="s")
+    assert list(saver.list(None))
+    async with served(front, store=tmp_path / "store.db") as caller:
+        await caller.delete("s")
+    assert not list(saver.list(None))
+
+
 async def test_state_that_cannot_be_serialized_needs_no_checkpoint():
     class State(MessagesState):
         lock: object

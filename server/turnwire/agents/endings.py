@@ -19,6 +19,8 @@ class Paused(Struct, frozen=True):
     questions: list[Question]
     state: bytes
     """All that the agent needs to go on, in a form of its own, which later versions must read."""
+    takes_message: bool = True
+    """Whether it can read a message that comes with the answers."""
 
 
 class Ending(Struct, frozen=True):

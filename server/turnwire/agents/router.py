@@ -113,7 +113,9 @@ class _ServedRouter(ServedAgent):
         conversation.remember(self._memo, f"{turn_id} {route}")
         ending = await self.routes[route].run(scope, inner)
         if isinstance(ending, Paused):
-            return Paused(ending.questions, msgspec.msgpack.encode(_State(route, ending.state)))
+            return msgspec.structs.replace(
+                ending, state=msgspec.msgpack.encode(_State(route, ending.state))
+            )
         return ending
 
     async def _choose(self, scope: Scope) -> str:

@@ -110,7 +110,7 @@ class Steps:
     def paused(self, last_said: str) -> Paused:
         self._state.last_said = last_said
         self._state.written = dict(self._written | Counter(self._state.written))
-        return Paused(self._questions, msgspec.msgpack.encode(self._state))
+        return Paused(self._questions, msgspec.msgpack.encode(self._state), takes_message=False)
 
     async def _run(
         self, place: str, step: _Step, work: Callable[[bytes | None], Awaitable[str | Paused]]

@@ -236,11 +236,8 @@ class RunningTurn:
             )
         questions = {item.request.id: int(item.request.kind) for item in paused.questions}
         settings = inheritable(plan.request, plan.agent).SerializeToString()
-        # An agent that works from the conversation alone can both be taken over and read on.
-        reads_on = (
-            plan.served.repeatable_tools(self.run.conversation.memos, self.row.id) is not None
-        )
-        pause = Pause(queue.order.open_calls(), questions, settings, paused.state, reads_on)
+        calls = queue.order.open_calls()
+        pause = Pause(calls, questions, settings, paused.state, paused.takes_message)
         queue.put_effect(pause.save())
         self.run.end(v1.TURN_END_REASON_INPUT_REQUIRED)
 

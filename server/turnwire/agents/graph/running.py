@@ -175,7 +175,7 @@ class GraphRun:
             failure, last = self._observer.model_errors.get(id(error)), conversation.prompt()[-1]
             if failure and failure.reason in _REJECTIONS and isinstance(last, UserMessage):
                 await memory.undo(setup.graph)
-                conversation.withdraw(last)
+                conversation.withdraw_unanswered()
             raise
 
     def _answers(self, tool_runs: tool_nodes.ToolRuns) -> dict[str, object]:

@@ -15,7 +15,7 @@ import uvloop
 
 
 class BulkWakeupLoop(uvloop.Loop):
-    def add_reader(self, fd: Any, callback: Callable[..., Any], *args: Any) -> None:
+    def add_reader(self, fd: Any, callback: Callable[..., Any], *args: Any) -> None:  # type: ignore[override]
         handler = getattr(callback, "func", None)
         if getattr(handler, "__qualname__", "") != "PollerCompletionQueue._handle_events":
             return super().add_reader(fd, callback, *args)
