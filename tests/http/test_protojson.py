@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from turnwire import v1
 from turnwire.transports.http import protojson
 from turnwire.transports.http.events import EventEncoder
+from turnwire.turns.refusals import Refusal
 
 SERVICE = v1.ChatRequest.DESCRIPTOR.file.services_by_name["ChatService"]
 TEXT = st.text(max_size=8) | st.sampled_from(['"\\\r\n\0', "\u2028</script>😀", "\n\ndata: x"])
@@ -105,3 +106,18 @@ def test_only_the_first_of_a_blocks_short_deltas_is_parsed(monkeypatch):
     ids = {"stream_id": "s" * 31, "turn_id": "t" * 29, "session_id": "c" * 128}
     check_stream([v1.StreamEvent(kind=4, delta="a\n", seq=seq, **ids)] for seq in range(100, 200))
     assert len(parsed) == 1
+
+
+def attached(data):
+    return protojson.from_dict(v1.ChatRequest, {"attachments": [{"data": data}]}).attachments[0]
+
+
+@pytest.mark.parametrize("data", ["+/8=", "-_8", "+/\r\n8=\r\n"])
+def test_base64_may_be_unpadded_wrapped_or_url_safe(data):
+    assert attached(data).data == b"\xfb\xff"
+
+
+@pytest.mark.parametrize("data", ["data:image/png;base64,iVBORw0KGgo=", "YQ==YQ==", "a cat!!"])
+def test_an_attachment_that_is_not_base64_is_refused(data):
+    with pytest.raises(Refusal, match=r"attachments\[0\].data must be base64"):
+        attached(data)

@@ -6,6 +6,7 @@ output is made here, from a table that is read off the descriptors once.
 
 import asyncio
 import base64
+import string
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ Convert = Callable[[Any], object]
 # Larger messages are converted in a thread, so that running turns are not held up.
 LARGE_BYTES = 64 * 1024
 _PROBLEM_CHARS = 400
+_BASE64 = (string.ascii_letters + string.digits + "+/-_" + string.whitespace).encode()
 _AS_THEY_ARE = {
     FieldDescriptor.TYPE_STRING,
     FieldDescriptor.TYPE_BOOL,
@@ -57,10 +59,16 @@ async def decode(message_type: type[M], text: bytes) -> M:
 
 def from_dict(message_type: type[M], members: dict[str, Any]) -> M:
     try:
-        return json_format.ParseDict(members, message_type())
+        message = json_format.ParseDict(members, message_type())
     except json_format.ParseError as error:
         problem = " ".join(str(error)[:_PROBLEM_CHARS].split())
         raise invalid("request", f"is not a {message_type.__name__}: {problem}") from None
+    # The parser skips what is not base64, and so would turn a `data:` URL into a broken file.
+    for index, attachment in enumerate(members.get("attachments") or ()):
+        data = attachment.get("data") if isinstance(attachment, dict) else None
+        if isinstance(data, str) and data.encode().rstrip(b"= \r\n").translate(None, _BASE64):
+            raise invalid(f"attachments[{index}].data", "must be base64, with no `data:` prefix")
+    return message
 
 
 def _decode(message_type: type[M], text: bytes) -> M:
