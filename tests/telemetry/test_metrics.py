@@ -128,3 +128,12 @@ async def test_both_kinds_of_health_follow_the_store_and_the_drain():
         await caller.cancel(**ids)
         await turn.finish()
         await draining
+
+
+async def test_a_malformed_scrape_is_not_logged(caplog):
+    async with running(obedient(), metrics="127.0.0.1:0") as server:
+        reader, writer = await asyncio.open_connection(*server.metrics_address.split(":"))
+        writer.write(b"GET /metrics HTTP/1.1\r\nAuthorization: Bearer scrapers-token\r\r\n\r\n")
+        assert b" 400 " in await reader.read()
+        writer.close()
+    assert "scrapers-token" not in caplog.text

@@ -1,14 +1,22 @@
 """The port for Prometheus, and for probes that cannot speak gRPC or TLS."""
 
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from turnwire.addresses import split_address, with_port
 from turnwire.errors import SetupError
+
+logger = logging.getLogger(__name__)
+# aiohttp's record of a malformed request quotes it, and so could show a scraper's token.
+logger.addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+)
 
 
 @asynccontextmanager
@@ -28,7 +36,7 @@ async def serve_metrics(
 
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(app, logger=logger, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
