@@ -152,6 +152,14 @@ async def test_a_result_that_json_cannot_hold_is_still_answered(client, result, 
     assert shown in call.result_summary + call.error_summary
 
 
+async def test_a_tool_that_raises_stop_iteration_fails(client):
+    def locate(who: str):
+        return next(iter([]))
+
+    turn = await asyncio.wait_for(client.ask(message_for("locating"), tools=[locate]), 20)
+    assert "StopIteration" in turn.tool_calls[0].error_summary
+
+
 async def test_only_true_approves(client):
     turn = await client.ask(message_for("paying"), approve=lambda request: "no")
     assert turn.tool_calls[0].phase == v1.TOOL_PHASE_ERROR

@@ -106,5 +106,13 @@ class Handlers:
 async def _call(function: Callable[..., object], /, *args: object, **keywords: object) -> object:
     if inspect.iscoroutinefunction(function):
         return await function(*args, **keywords)
-    value = await asyncio.to_thread(function, *args, **keywords)
+
+    def run() -> object:
+        try:
+            return function(*args, **keywords)
+        except StopIteration as error:
+            # A future cannot carry it, and would never be done.
+            raise RuntimeError("the handler raised StopIteration") from error
+
+    value = await asyncio.to_thread(run)
     return await value if inspect.isawaitable(value) else value
