@@ -7,6 +7,7 @@ import jwt
 import pytest
 
 from tests.clients.harness import APP, drive, message_for, new_session, status_of
+from tests.clients.toolchains import TYPESCRIPT, prepare, run
 from tests.support.process import ServerProcess
 from tests.support.proxy import Fault, Proxy
 from turnwire.client import Client
@@ -61,3 +62,21 @@ async def test_answers_wait_for_a_full_server(language, address):
             await asyncio.wait_for(proxy.has_struck.wait(), 20)
         [report] = await driving
     assert (report["turn"].text, report["handled"]) == ("In Oslo.", ["locate"])
+
+
+def test_an_abort_does_not_wait_for_the_token_in_typescript():
+    prepare("typescript")
+    program = """
+        import { Client } from "turnwire";
+        const client = new Client("127.0.0.1:1", { token: () => new Promise(() => {}) });
+        const leaving = new AbortController();
+        const { signal } = leaving;
+        const calls = [
+          client.listAgents({}, { signal }),
+          client.watch({ sessionId: "s" }, { signal }).next(),
+          client.ask({ message: "hi" }, { signal, detach: true }),
+        ];
+        leaving.abort("left");
+        console.log(...(await Promise.allSettled(calls)).map(({ reason }) => reason));
+    """
+    assert run("node", "--input-type=module", "-e", program, cwd=TYPESCRIPT) == "left left left\n"

@@ -66,9 +66,21 @@ export class Connection {
     this.#tls = typeof tls === "object" ? tls : {};
   }
 
-  async headers(): Promise<Record<string, string>> {
+  async headers(signal: AbortSignal | undefined): Promise<Record<string, string>> {
     const { token = "" } = this;
-    return bearer(typeof token === "string" ? token : await token());
+    if (typeof token === "string") return bearer(token);
+    signal?.throwIfAborted();
+    // A caller that leaves must not wait for a token that may never come.
+    let onAbort = () => {};
+    const left = new Promise<never>((_, reject) => {
+      onAbort = () => reject(signal?.reason);
+    });
+    signal?.addEventListener("abort", onAbort);
+    try {
+      return bearer(await Promise.race([left, token()]));
+    } finally {
+      signal?.removeEventListener("abort", onAbort);
+    }
   }
 
   current(): Channel {
@@ -99,7 +111,7 @@ export class Connection {
     retries = new Retries(this),
   ): Promise<Reply> {
     for (;;) {
-      const attempt = new Attempt(this, signal, await this.headers());
+      const attempt = new Attempt(this, signal, await this.headers(signal));
       try {
         const reply = await attempt.within(
           this.answerTimeoutMs,

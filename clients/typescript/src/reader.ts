@@ -42,7 +42,7 @@ export class Reader {
     const { connection, position } = this;
     const retries = new Retries(connection, { patient: this.patient });
     while (!this.ended) {
-      const attempt = new Attempt(connection, signal, await connection.headers());
+      const attempt = new Attempt(connection, signal, await connection.headers(signal));
       let attachedAt = Number.POSITIVE_INFINITY;
       try {
         const { headers, frames, first } = await this.#open(attempt);
