@@ -1,5 +1,9 @@
 """The client commands' tokens and certificates."""
 
+import json
+import socket
+from contextlib import suppress
+
 import pytest
 import trustme
 
@@ -19,6 +23,9 @@ def folder(tmp_path_factory):
         ("client", authority.issue_cert("alice.example", common_name="alice")),
     ]:
         leaf.private_key_and_cert_chain_pem.write_to_path(folder / f"{name}.pem")
+    # As an editor on Windows saves them.
+    for path in (folder / "ca.pem", folder / "client.pem"):
+        path.write_text("\ufeff" + path.read_text(), newline="\r\n")
     (folder / "token").write_text(f"\ufeff{KEY}\r\n")
     return folder
 
@@ -35,6 +42,20 @@ def test_a_token_and_certificates_are_sent(folder):
     assert (chat.returncode, "mine" in listing.stdout) == (0, True)
     assert refused.stderr.startswith("Error: UNAUTHENTICATED")
     assert "a-wrong-key" not in refused.stderr
+
+
+def test_a_failed_handshake_leaves_the_log_as_json(folder, monkeypatch):
+    monkeypatch.delenv("GRPC_VERBOSITY", raising=False)
+    tls = ["--tls-cert", "server.pem", "--tls-key", "server.pem"]
+    with ServerProcess(folder, agents.__file__, *tls) as server:
+        host, _, port = server.address.rpartition(":")
+        with socket.create_connection((host, int(port))) as plain, suppress(ConnectionError):
+            plain.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+            while plain.recv(1024):
+                pass
+        server.terminate()
+
+    assert {json.loads(line)["level"] for line in server.log.splitlines()} == {"INFO"}
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ only when it runs.
 """
 
 import io
+import os
 import sys
 
 import typer
@@ -30,6 +31,8 @@ for command in (serve, chat, watch, sessions, history, fork, cancel, delete, bac
 
 
 def main() -> None:
+    # gRPC reads this when it loads. Its core would write a raw line for each failed handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -4,6 +4,7 @@ import asyncio
 import re
 import ssl
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -54,7 +55,10 @@ def _tls(remote: Remote) -> bool | grpc.ChannelCredentials | None:
     if key and not chain:
         raise SetupError("--client-key needs --client-cert")
     files = {"--ca-cert": roots, "--client-key": key, "--client-cert": chain}
-    pems = [read_bytes(path, flag, MIB) if path else None for flag, path in files.items()]
+    pems = [
+        read_bytes(path, flag, MIB).removeprefix(BOM_UTF8) if path else None
+        for flag, path in files.items()
+    ]
     # gRPC would report a bad file only as a connection that fails.
     check, flag = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "--ca-cert"
     try:
