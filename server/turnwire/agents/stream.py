@@ -87,7 +87,9 @@ class Stream:
             self._calls[call][2].write(piece)
 
     async def drain(self) -> None:
-        await self._scope.run.room()
+        run, queue = self._scope.run, self._queue
+        if queue.full or queue.closed or queue.content_bytes > run.limits.max_output_bytes:
+            await run.room()
 
     def said(self) -> str:
         return self._text.decode()

@@ -10,9 +10,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import uvloop
-
 from turnwire.server import Server
+from turnwire.transports.grpc.wakeups import BulkWakeupLoop
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +25,8 @@ def run_server(server: Server, pool_threads: int) -> None:
         async with server:
             # What start-up made lives for good, and every full collection would walk it again.
             gc.freeze()
+            # Turns make few cycles, and by default each burst of frames would set off a collection.
+            gc.set_threshold(20_000)
             stopped = server.wait_for_signal()
             _announce(server)
             await stopped
@@ -40,7 +41,8 @@ def run_server(server: Server, pool_threads: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # By default, a tool that computes in a thread costs the loop 5 ms each time it wants the GIL.
     sys.setswitchinterval(0.001)
-    uvloop.run(run())
+    with asyncio.Runner(loop_factory=BulkWakeupLoop) as runner:
+        runner.run(run())
 
 
 def _announce(server: Server) -> None:

@@ -140,9 +140,13 @@ class EventQueue:
             self.on_pending(True)
         return waiter
 
+    @property
+    def full(self) -> bool:
+        return self._size > _CAPACITY or (self.pacer is not None and self.pacer.full)
+
     async def room(self) -> None:
         """Waits while the queue is full. Producers call it between puts."""
-        if self._size > _CAPACITY or (self.pacer is not None and self.pacer.full):
+        if self.full:
             await self.committed()
 
     def take(self) -> Pending:

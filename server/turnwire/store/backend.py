@@ -47,7 +47,8 @@ class Backend(ABC):
         """The id of a request's session, and what became of the request."""
 
     @abstractmethod
-    async def request_was_erased(self, request_key: bytes) -> bool: ...
+    async def knows_request(self, request_key: bytes) -> bool:
+        """Also true if its session was erased within the last day."""
 
     @abstractmethod
     async def frame_after(self, session: int, after_seq: int, last_seq: int) -> Frame | None:

@@ -21,9 +21,9 @@ logger = logging.getLogger("turnwire")
 _WINDOW_PER_TURN = 0.00012
 _SHORTEST_WINDOW = 0.007
 _LONGEST_WINDOW = 0.065
-# What is urgent waits for nothing on an idle server, and briefly for company on a busy one.
-_URGENT_GAP_PER_TURN = 0.0005
-_FEW_TURNS = 4
+# What is urgent waits for nothing, unless so much is that it must share its commits.
+_URGENT_GAP = 0.005
+_URGENT_BURST = 20
 # An erasure can cost work for each running turn, so on a busy server erasures wait for company.
 _ERASURE_GAP_PER_TURN = 0.002
 _RETRY_SECONDS = 0.25
@@ -105,13 +105,13 @@ class Committer:
                 self._next_group = now + min(window, _LONGEST_WINDOW)
             elif erasing or (urgent and now >= self._next_urgent):
                 writers, self._urgent = self._urgent, {}
+                earliest = now - _URGENT_BURST * _URGENT_GAP
+                self._next_urgent = max(self._next_urgent, earliest) + _URGENT_GAP
                 for writer in writers:
                     del self._pending[writer]
             else:
                 await self._sleep(now, urgent)
                 continue
-            gap = (len(self.writers) - _FEW_TURNS) * _URGENT_GAP_PER_TURN
-            self._next_urgent = now + min(gap, _SHORTEST_WINDOW)
             await self._store(writers, erasing)
 
     async def _sleep(self, now: float, urgent: bool) -> None:

@@ -86,14 +86,14 @@ class Store:
                 log = self._reconcile(log, found)
             return log if log is not None and log.exists and not log.erased else None
 
-    async def acquire(self, owner: str, session_id: str) -> SessionLog:
+    async def acquire(self, owner: str, session_id: str, is_new: bool = False) -> SessionLog:
         """Holds a session, which need not exist. Raises `HeldElsewhereError`.
 
         The caller lets only one task at a time acquire the same session.
         """
         fencings = self._fencings
         token = await self.peers.acquire(owner, session_id) if self.peers else 0
-        found = await self.backend.session(owner, session_id)
+        found = None if is_new else await self.backend.session(owner, session_id)
         private = await self.backend.private(found[0].key) if found else ({}, [])
         key = 0 if found else await self.backend.new_session_key()
         if fencings != self._fencings:

@@ -95,7 +95,9 @@ class Changes:
             return _Admit(owner, session_id, ticket, request.SerializeToString())
 
         async def anywhere() -> tuple[SessionLog, Ticket]:
-            if admitted := await self._at_holder(owner, session_id, here, command):
+            if admitted := await self._at_holder(
+                owner, session_id, here, command, not request.session_id
+            ):
                 return admitted
             if (log := await self._store.log(owner, session_id)) is None:
                 raise session_not_found(session_id)
@@ -146,12 +148,13 @@ class Changes:
         session_id: str,
         here: Callable[[SessionLog], Awaitable[T]],
         command: Callable[[], _Command],
+        is_new: bool = False,
     ) -> T | None:
         """Gives what `here` does, or None if another replica did the command."""
         while True:
             self._store.check_writable()
             try:
-                async with self._holds.hold(owner, session_id) as log:
+                async with self._holds.hold(owner, session_id, is_new) as log:
                     return await here(log)
             except HeldElsewhereError as held:
                 assert self.mail is not None
@@ -179,7 +182,7 @@ class Changes:
 
     async def _was_admitted(self, ticket: Ticket) -> bool:
         known = ticket.key in self._runner.by_request
-        return known or await self._store.backend.request(ticket.key) is not None
+        return known or await self._store.backend.knows_request(ticket.key)
 
     async def _first(
         self, owner: str, request: v1.ChatRequest, identity: RequestIdentity
@@ -188,16 +191,16 @@ class Changes:
         if live := self._runner.by_request.get(identity.key):
             log, ticket = live
             fingerprint = ticket.fingerprint
+        elif not (request.after_seq or await backend.knows_request(identity.key)):
+            return None
         elif found := await backend.request(identity.key):
             session_id, saved = found
             if (stored := await self._store.log(owner, session_id)) is None:
                 raise _request_not_found(request_id)
             log, fingerprint = stored, saved.fingerprint
             ticket = await self._tracker.find(log, saved.turn_id, saved.key)
-        elif request.after_seq or await backend.request_was_erased(identity.key):
-            raise _request_not_found(request_id)
         else:
-            return None
+            raise _request_not_found(request_id)
         if not identity.repeats(fingerprint, log.row.id):
             message = f"the request_id {request_id} was used for a different request"
             raise Refusal(v1.ERROR_REASON_REQUEST_ID_REUSED, message, request_id=request_id)

@@ -26,15 +26,17 @@ class Holds:
         self._orphans = asyncio.Event()
 
     @asynccontextmanager
-    async def hold(self, owner: str, session_id: str) -> AsyncIterator[SessionLog]:
-        """The session need not exist. Raises `HeldElsewhereError`."""
+    async def hold(
+        self, owner: str, session_id: str, is_new: bool = False
+    ) -> AsyncIterator[SessionLog]:
+        """The session need not exist, and `is_new` says that it cannot. Raises `HeldElsewhereError`."""
         name, runner = (owner, session_id), self._runner
         while other := self._in_use.get(name):
             await other.wait()
         done = self._in_use[name] = asyncio.Event()
         log = None
         try:
-            log = self._store.held(owner, session_id) or await self._acquire(name)
+            log = self._store.held(owner, session_id) or await self._acquire(name, is_new)
             runner.in_use.add(log)
             yield log
         finally:
@@ -73,12 +75,12 @@ class Holds:
             # One session that cannot be read must not keep the others waiting.
             logger.error("the session %s could not be taken over: %r", name[1], error)
 
-    async def _acquire(self, name: tuple[str, str]) -> SessionLog:
+    async def _acquire(self, name: tuple[str, str], is_new: bool) -> SessionLog:
         if self._runner.draining:
             raise shutting_down()
         log = None
         try:
-            log = await self._store.acquire(*name)
+            log = await self._store.acquire(*name, is_new)
             if log.exists:
                 await self._runner.take_up(log)
             return log

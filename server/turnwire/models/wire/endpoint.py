@@ -114,7 +114,8 @@ class Endpoint:
         try:
             if response.status != 200:
                 raise http_failure(response.status, response.headers, await _error_body(response))
-            await _read_events(response.content, reader, reply, silence)
+            # In a task of its own, a token resumes three coroutines and not the caller's dozen.
+            await asyncio.create_task(_read_events(response.content, reader, reply, silence))
         except BaseException:
             response.close()
             raise

@@ -140,8 +140,9 @@ class PostgresBackend(Backend):
         )
         return (rows[0][0], SaveRequest(*rows[0][1:])) if rows else None
 
-    async def request_was_erased(self, request_key: bytes) -> bool:
-        query = "SELECT FROM turnwire.erased_requests WHERE request_key = $1 AND expires_us > $2"
+    async def knows_request(self, request_key: bytes) -> bool:
+        query = """SELECT FROM turnwire.requests WHERE request_key = $1 UNION ALL
+                   SELECT FROM turnwire.erased_requests WHERE request_key = $1 AND expires_us > $2"""
         return bool(await self._reads.fetch(query, request_key, now_us()))
 
     async def frame_after(self, session: int, after_seq: int, last_seq: int) -> Frame | None:

@@ -66,6 +66,7 @@ class SqliteBackend(SqliteReads):
             self._last_secret += _SECRETS_AT_ONCE
             for key in range(self._last_key, self._last_secret + 1):
                 self._unsaved_secrets[key] = os.urandom(SECRET_BYTES)
+                self._seal(key)
         return int(self._last_key)
 
     def must_pack(self, *, erasing: bool) -> list[int]:

@@ -41,7 +41,7 @@ class SqliteReads(Backend):
         self._reading = ThreadPoolExecutor(1, "turnwire-read")
         self._zstd_in_thread = ZstdDecompressor()
         self._unsaved_secrets: dict[int, bytes] = {}
-        self._seal = lru_cache(maxsize=4096)(self._load_seal)
+        self._seal = lru_cache(maxsize=2048)(self._load_seal)
 
     async def orphans(self) -> list[tuple[str, str]]:
         rows = self._lookup(
@@ -94,8 +94,9 @@ class SqliteReads(Backend):
         rows = self._lookup(f"SELECT {_REQUEST} FROM requests WHERE session = ?", session)
         return [SaveRequest(*row) for row in rows]
 
-    async def request_was_erased(self, request_key: bytes) -> bool:
-        query = "SELECT 1 FROM erased_requests WHERE request_key = ? AND expires_us > ?"
+    async def knows_request(self, request_key: bytes) -> bool:
+        query = """SELECT 1 FROM requests WHERE request_key = ?1 UNION ALL
+                   SELECT 1 FROM erased_requests WHERE request_key = ?1 AND expires_us > ?2"""
         return bool(self._lookup(query, request_key, now_us()))
 
     async def erased_requests(self) -> list[tuple[bytes, int]]:
