@@ -150,3 +150,16 @@ async def test_a_quiet_stream_gets_heartbeats_that_do_not_move_the_cursor():
         release.set()
         await caller.finish(chat)
         assert (await watch.finish())[0].kind == kinds.TOOL_EXECUTION_END
+
+
+async def test_each_of_a_crowd_of_watchers_gets_every_event():
+    release = asyncio.Event()
+    async with served(Agent(ScriptedModel([Wait(release), *slow_words(20)]))) as caller:
+        stream = caller.start()
+        ids = (await stream.until(kinds.USER_MESSAGE)).ids
+        watchers = [caller.follow(**ids) for _ in range(60)]
+        for watcher in watchers:
+            await watcher.until(kinds.USER_MESSAGE)
+        release.set()
+        events = await stream.finish()
+        assert [await watcher.to_end() for watcher in watchers] == [events] * 60

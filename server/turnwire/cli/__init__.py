@@ -33,6 +33,8 @@ for command in (serve, chat, watch, sessions, history, fork, cancel, delete, bac
 def main() -> None:
     # gRPC reads this when it loads. Its core would write a raw line for each failed handshake.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    # With its fork handlers on, gRPC can abort the child of a tool that starts a process.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
