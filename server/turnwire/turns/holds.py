@@ -29,7 +29,7 @@ class Holds:
     async def hold(
         self, owner: str, session_id: str, is_new: bool = False
     ) -> AsyncIterator[SessionLog]:
-        """The session need not exist, and `is_new` says that it cannot. Raises `HeldElsewhereError`."""
+        """The session need not exist, and cannot if `is_new`. Raises `HeldElsewhereError`."""
         name, runner = (owner, session_id), self._runner
         while other := self._in_use.get(name):
             await other.wait()

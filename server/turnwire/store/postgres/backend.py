@@ -142,7 +142,8 @@ class PostgresBackend(Backend):
 
     async def knows_request(self, request_key: bytes) -> bool:
         query = """SELECT FROM turnwire.requests WHERE request_key = $1 UNION ALL
-                   SELECT FROM turnwire.erased_requests WHERE request_key = $1 AND expires_us > $2"""
+                   SELECT FROM turnwire.erased_requests
+                   WHERE request_key = $1 AND expires_us > $2"""
         return bool(await self._reads.fetch(query, request_key, now_us()))
 
     async def frame_after(self, session: int, after_seq: int, last_seq: int) -> Frame | None:
