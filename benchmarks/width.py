@@ -5,13 +5,14 @@ every turn, and that each watcher got every event.
 """
 
 import argparse
+import sqlite3
 import subprocess
 import sys
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -123,6 +124,12 @@ def footprint(bench: Bench, folder: Path) -> None:
     bench.note(f"Memory per stream at {streams} streams, KB", (busy.memory - idle) / streams / 1e3)
     figure = f"Disk per token, paced turns of up to {PACED_TOKENS} tokens, bytes"
     bench.note(figure, stored / (tokens + busy.all_tokens))
+    # The journal's pages are free by now, and their number does not grow with the store.
+    with closing(sqlite3.connect(folder / "turnwire.db")) as db:
+        [(free,)] = db.execute(
+            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        )
+    bench.note("The same without free pages, bytes", (stored - free) / (tokens + busy.all_tokens))
 
 
 def tools(bench: Bench, folder: Path) -> None:

@@ -134,3 +134,9 @@ async def test_a_stream_ends_when_its_token_expires_and_its_turn_goes_on(rpc):
         assert (await lasting.turns("s")).turns[0].state == v1.TURN_STATE_RUNNING
         await lasting.cancel(session_id="s")
         await lasting.finish(turn)
+
+
+async def test_a_token_with_hundreds_of_groups_is_accepted_every_time():
+    async with guarded(obedient()) as bearing:
+        caller = bearing(token(groups=["x" * 36] * 290))
+        assert [len((await caller.sessions()).sessions) for _ in range(20)] == [0] * 20

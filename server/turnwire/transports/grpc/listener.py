@@ -67,6 +67,9 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
         # By default a second server would silently share the port.
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", min(limits.max_request_bytes, 2**31 - 1)),
+        # Past its default of 8 KiB, gRPC would refuse a JWT with many groups at random.
+        ("grpc.max_metadata_size", 24 * 1024),
+        ("grpc.absolute_max_metadata_size", 32 * 1024),
         # Notice peers that vanished, and let clients ping through a long, silent tool call.
         ("grpc.keepalive_time_ms", 60_000),
         ("grpc.keepalive_timeout_ms", 20_000),
