@@ -16,7 +16,6 @@ SERVICE_NAME: str = _SERVICE.full_name
 class Method:
     name: str
     request_type: type[Message]
-    response_type: type[Message]
     streams: bool
     attribute: str
     """The method of `Service` that answers it."""
@@ -26,7 +25,6 @@ METHODS = {
     method.name: Method(
         method.name,
         GetMessageClass(method.input_type),
-        GetMessageClass(method.output_type),
         method.server_streaming,
         re.sub(r"\B(?=[A-Z])", "_", method.name).lower(),
     )
