@@ -55,17 +55,17 @@ _PYTHON_PEER = (
 )
 
 TURNWIRE = Contender(
-    "turnwire", "turnwire", _SERVE + " --model openai-chat:mock --listen 127.0.0.1:{port}", 800
+    "turnwire", "turnwire", _SERVE + " --model openai-chat:mock --listen 127.0.0.1:{port}", 420
 )
 TURNWIRE_SSE = Contender(
     "turnwire-sse",
     "turnwire-sse",
     _SERVE + " --model openai-chat:mock --listen 127.0.0.1:0 --http 127.0.0.1:{port}",
-    800,
+    420,
 )
 PYDANTIC_AI = Contender("pydantic-ai", "ag-ui", _UVICORN + " app:app", 70, _PYTHON_PEER)
 PEERS = [
-    Contender("relay", "sse", _UVICORN + " app:app", 450, _PYTHON_PEER),
+    Contender("relay", "sse", _UVICORN + " app:app", 200, _PYTHON_PEER),
     Contender(
         "vercel-ai",
         "sse",

@@ -75,7 +75,8 @@ async def test_variables_set_the_server_up_and_flags_win(tmp_path, write):
 
 
 async def test_the_process_runs_on_uvloop_with_its_start_up_objects_frozen(tmp_path, write):
-    state = "f'{type(asyncio.get_running_loop()).__module__} {gc.get_freeze_count() > 10_000}'"
+    loop = "type(asyncio.get_running_loop()).__base__.__module__"
+    state = "f'{" + loop + "} {gc.get_freeze_count() > 10_000}'"
     source = f"import asyncio, gc\nagent = Agent(model=ScriptedModel(respond=lambda _: {state}))"
     with ServerProcess(tmp_path, write("app.py", HEAD + source)) as server:
         async with Client(server.address) as client:

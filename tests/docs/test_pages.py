@@ -76,7 +76,7 @@ def check_sense(block):
         text = re.sub(r"(^|\s)#.*", "", block.text.replace("\\\n", ""))
         for target in re.findall(r"(?:^|&& )make ([a-z-]+)", text, re.MULTILINE):
             assert target in TARGETS, f"{block.place}: make {target}"
-        for name, rest in re.findall(r"(?:^|bin/|[|&] )turnwire (\w+)([^|&\n]*)", text, re.M):
+        for name, rest in re.findall(r"(?:^|bin/|[|&] )turnwire (\w[\w-]*)([^|&\n]*)", text, re.M):
             assert name in COMMANDS, f"{block.place}: turnwire {name}"
             known = {"--help", *(flag for p in COMMANDS[name].params for flag in p.opts)}
             used = {word.split("=")[0] for word in shlex.split(rest) if word.startswith("--")}

@@ -84,7 +84,10 @@ async def test_on_disconnect(cancels):
 
 
 async def test_a_stopping_server_sends_the_end_of_the_turn_and_says_why_it_goes():
-    async with served(saying(Wait()), limits=Limits(shutdown_grace=0)) as server:
+    async def cannot_be_taken_over(turn):
+        await asyncio.Event().wait()
+
+    async with served(cannot_be_taken_over, limits=Limits(shutdown_grace=0)) as server:
         chat = await server.chat(sessionId="s")
         follower = await server.http.get("/sessions/s/events")
         await server.server.__aexit__()

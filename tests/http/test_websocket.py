@@ -1,3 +1,5 @@
+import asyncio
+
 import aiohttp
 import pytest
 
@@ -131,8 +133,11 @@ async def test_a_stalled_socket_holds_little_and_leaving_one_call_spares_the_res
 
 
 async def test_a_stopping_server_sends_the_end_of_the_turn_and_then_closes():
+    async def cannot_be_taken_over(turn):
+        await asyncio.Event().wait()
+
     limits = Limits(shutdown_grace=0)
-    async with served(echo(), limits=limits) as server, server.socket() as socket:
+    async with served(cannot_be_taken_over, limits=limits) as server, server.socket() as socket:
         await socket.start("1", "Chat", message="wait")
         await socket.reply("1", "started")
         await server.server.__aexit__()

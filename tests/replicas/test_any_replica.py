@@ -65,7 +65,7 @@ async def test_queueing_steering_and_interrupting(pair, desk):
     steer, dropped = await admitted(other, "left", STEER), await admitted(other, "no", QUEUE)
     queued, last = await admitted(other, "think", QUEUE), await admitted(other, "last", QUEUE)
     await other.cancel(session_id="s", turn_id=dropped.turn_id)
-    assert said((await other.turns("s")).turns) == ["work", "left", "no", "think", "last"]
+    assert said((await other.turns("s")).turns) == ["work", "no", "think", "last"]
     desk.release.set()
     desk.release.clear()
     assert (await steer.finish()).text == (await running.finish()).text == "left"

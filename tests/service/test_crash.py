@@ -144,7 +144,8 @@ async def test_nothing_that_a_client_saw_is_lost_in_50_kills_under_load(process)
 
     started, discarded = set(), 0
     async with connect(process.address) as caller:
-        for session_id, events in seen.items():
+        for session in (await caller.sessions(page_size=1000)).sessions:
+            session_id, events = session.session_id, seen.pop(session.session_id, [])
             last = await caller.chat("next", session_id=session_id, on_busy="ON_BUSY_QUEUE")
             assert last.text == "ok"
             history = (await caller.turns(session_id, page_size=1000)).turns
@@ -156,6 +157,7 @@ async def test_nothing_that_a_client_saw_is_lost_in_50_kills_under_load(process)
             assert v1.TURN_ERROR_REASON_AGENT not in {
                 event.outcome.error.reason for event in stored
             }
+    assert not any(seen.values())
     once = [call_id for name, call_id, _ in ran(process) if name == "work"]
     assert len(once) == len(set(once)) > 0
     assert {call_id for _, call_id, _ in ran(process)} <= started

@@ -12,7 +12,7 @@ from turnwire.store.errors import ErasedError, FencedError, StoreError
 from turnwire.store.rows import SessionRow
 
 # A crowd of watchers gets fewer, fuller frames, and so leaves the event loop to the turns.
-_WATCHERS_AT_ONCE = 16
+_WATCHERS_AT_ONCE = 8
 _WATCHER_GAP = 0.004
 
 _last_seq = attrgetter("last_seq")

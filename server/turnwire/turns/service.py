@@ -94,7 +94,10 @@ class Service:
     ) -> v1.CancelTurnResponse:
         check_id("turn_id", request.turn_id)
         log = await self._log(caller, request.session_id)
-        ticket = await self._tracker.find(log, request.turn_id or await self._running_turn_id(log))
+        if not (turn_id := request.turn_id or await self._open_turn_id(log)):
+            message = f"the session {log.row.id} is running no turn"
+            raise Refusal(v1.ERROR_REASON_NO_RUNNING_TURN, message, session_id=log.row.id)
+        ticket = await self._tracker.find(log, turn_id)
 
         def over(ticket: Ticket) -> bool:
             if ticket.turn is None:
@@ -129,7 +132,11 @@ class Service:
         self, caller: Caller, request: v1.ListTurnsRequest
     ) -> v1.ListTurnsResponse:
         log = await self._log(caller, request.session_id)
-        queued = await self._queued_turns(log, list(await self._tracker.waiting(log)))
+        waiting = list(await self._tracker.waiting(log))
+        # A steer is not going to be a turn while there is one that it may join.
+        if any(ticket.steers for ticket in waiting) and await self._open_turn_id(log):
+            waiting = [ticket for ticket in waiting if not ticket.steers]
+        queued = await self._queued_turns(log, waiting)
         # A turn that has left the inbox must be in the log before the log is listed.
         while (running := self._runner.running.get(log)) and log.last_seq < running.row.first_seq:
             await self._tracker.changed(log)
@@ -222,12 +229,10 @@ class Service:
             raise session_not_found(session_id)
         return log
 
-    async def _running_turn_id(self, log: SessionLog) -> str:
+    async def _open_turn_id(self, log: SessionLog) -> str:
         running = self._runner.running.get(log)
-        if turn := running.row if running else await self._store.backend.open_turn(log.row.key):
-            return turn.id
-        message = f"the session {log.row.id} is running no turn"
-        raise Refusal(v1.ERROR_REASON_NO_RUNNING_TURN, message, session_id=log.row.id)
+        turn = running.row if running else await self._store.backend.open_turn(log.row.key)
+        return turn.id if turn else ""
 
     async def _queued_turns(self, log: SessionLog, tickets: list[Ticket]) -> list[v1.Turn]:
         if not tickets:

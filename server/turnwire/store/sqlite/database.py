@@ -70,7 +70,6 @@ class Database:
             PRAGMA fullfsync = ON;
             PRAGMA secure_delete = ON;
             PRAGMA journal_size_limit = 16777216;
-            PRAGMA cache_size = -8192;
             """
         )
         if not tables:
