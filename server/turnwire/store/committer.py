@@ -18,11 +18,9 @@ logger = logging.getLogger("turnwire")
 
 # Sending a frame costs far more than adding a token to one. So the more turns there are in a
 # commit, the longer the wait for the next, which puts more tokens in each frame.
-_WINDOW_PER_TURN = 0.000125
+_WINDOW_PER_TURN = 0.00012
 _SHORTEST_WINDOW = 0.007
-_LONGEST_WINDOW = 0.072
-# Beyond this many, the loop is nearly full, and the window grows with their square.
-_MANY_TURNS = 300
+_LONGEST_WINDOW = 0.065
 # What is urgent waits for nothing, unless so much is that it must share its commits.
 _URGENT_GAP = 0.005
 _URGENT_BURST = 20
@@ -103,7 +101,8 @@ class Committer:
                 self._jobs, self._erasures = self._jobs + self._erasures, []
             if self._pending and now >= self._next_group:
                 writers, self._pending, self._urgent = self._pending, {}, {}
-                self._next_group = now + _window(len(writers))
+                window = max(_SHORTEST_WINDOW, len(writers) * _WINDOW_PER_TURN)
+                self._next_group = now + min(window, _LONGEST_WINDOW)
             elif erasing or (urgent and now >= self._next_urgent):
                 writers, self._urgent = self._urgent, {}
                 earliest = now - _URGENT_BURST * _URGENT_GAP
@@ -174,8 +173,3 @@ class Committer:
         finally:
             if failed and not self._task.cancelling():
                 self._events.writable(None)
-
-
-def _window(turns: int) -> float:
-    window = turns * _WINDOW_PER_TURN * max(1, turns / _MANY_TURNS)
-    return min(max(window, _SHORTEST_WINDOW), _LONGEST_WINDOW)
