@@ -1,7 +1,8 @@
 import re
+from contextlib import suppress
 
 from tests.support.turns import served
-from turnwire import Agent, v1
+from turnwire import Agent, HandOffEnded, v1
 from turnwire.models.messages import ToolResult, UserMessage
 from turnwire.testing import Call, Fail, ScriptedModel, Usage, check_guarantees
 
@@ -80,3 +81,21 @@ async def test_a_message_that_can_never_fit_fails_and_costs_the_session_nothing(
         await caller.chat("Go on.", session_id="s")
     assert events.outcome.error.reason == v1.TURN_ERROR_REASON_CONTEXT
     assert text_of(model.requests[-1]) == "Keep these very words. Noted. Go on."
+
+
+async def test_a_summary_can_follow_the_withdrawal_of_an_earlier_turns_message():
+    rejecting = Agent(ScriptedModel(respond=lambda request: Fail("bad_request")))
+    small = Agent(small_model(lambda request: "Noted."))
+
+    async def function(turn):
+        if turn.message == "both":
+            with suppress(HandOffEnded):
+                await turn.hand_off(rejecting)
+        if turn.message == "long":
+            await turn.say("x" * 2 * WINDOW)
+        elif turn.message != "unanswered":
+            await turn.hand_off(small)
+
+    async with served(function) as caller:
+        for message in ("long", "unanswered", "both", "next"):
+            assert (await caller.chat(message, session_id="s")).reason == "COMPLETED"

@@ -130,7 +130,8 @@ class Conversation:
             self.position += 1
         elif isinstance(note, Memo):
             self.memos[note.name] = note.value
-        elif isinstance(note, Withdrawn):
+        # A record is read from the start of its summary's turn, so the message may be missing.
+        elif isinstance(note, Withdrawn) and note.from_end <= len(self._messages):
             del self._messages[-note.from_end]
             self.position -= 1
         elif isinstance(note, Compacted):
