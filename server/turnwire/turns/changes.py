@@ -84,9 +84,8 @@ class Changes:
             # The wait for the session may have let a twin in.
             if identity and log.exists and (first := await self._first(owner, request, identity)):
                 return first
-            if not identity and ticket.key and await self._was_admitted(ticket):
-                return log, await self._tracker.find(log, ticket.turn_id, ticket.key)
-            log.check_present()
+            if not identity and ticket.key and (earlier := await self._admitted(log, ticket)):
+                return log, earlier
             self._runner.admit(log, ticket, request, ask)
             return log, ticket
 
@@ -171,18 +170,18 @@ class Changes:
                 await self._erase(log, command)
             elif isinstance(command, _Cancel):
                 self._runner.cancel(log, command.turn_id)
-            elif await self._was_admitted(ticket := command.ticket):
-                ticket = await self._tracker.find(log, ticket.turn_id, ticket.key)
-            else:
-                request = v1.ChatRequest.FromString(command.request)
-                log.check_present()
+            elif (ticket := await self._admitted(log, command.ticket)) is None:
+                ticket, request = command.ticket, v1.ChatRequest.FromString(command.request)
                 self._runner.admit(log, ticket, request, check_chat(request, self._limits))
         if ticket is not None:
             await self._tracker.until_stored(log, ticket)
 
-    async def _was_admitted(self, ticket: Ticket) -> bool:
-        known = ticket.key in self._runner.by_request
-        return known or await self._store.backend.knows_request(ticket.key)
+    async def _admitted(self, log: SessionLog, ticket: Ticket) -> Ticket | None:
+        """What became of a ticket, if an earlier sending of its command got through."""
+        key = ticket.key
+        if key in self._runner.by_request or await self._store.backend.knows_request(key):
+            return await self._tracker.find(log, ticket.turn_id, key)
+        return None
 
     async def _first(
         self, owner: str, request: v1.ChatRequest, identity: RequestIdentity

@@ -3,7 +3,6 @@
 import asyncio
 from bisect import insort
 from collections import Counter
-from operator import attrgetter
 
 from turnwire import v1
 from turnwire.agents.conversation import CHECKING
@@ -19,11 +18,10 @@ from turnwire.turns.plans import Plan, make_plan, resumed_plan
 from turnwire.turns.refusals import Refusal, shutting_down
 from turnwire.turns.running import Host, RunningTurn
 from turnwire.turns.takeover import MOST_TAKEOVERS, Remains, Settings
-from turnwire.turns.tickets import Ticket, stored_tickets
+from turnwire.turns.tickets import Ticket, by_place, stored_tickets
 from turnwire.turns.validation import Ask, check_chat, check_labels
 
 _REJECTS = (v1.ON_BUSY_UNSPECIFIED, v1.ON_BUSY_REJECT)
-_place = attrgetter("place")
 
 
 class Runner:
@@ -49,6 +47,7 @@ class Runner:
 
     def admit(self, log: SessionLog, ticket: Ticket, request: v1.ChatRequest, ask: Ask) -> None:
         """Starts or queues a new request's turn. Nothing has changed if it raises."""
+        log.check_present()
         self._store.check_writable()
         busy = self.running.get(log)
         pause = None if busy else _pause(log)
@@ -66,7 +65,7 @@ class Runner:
         ticket.log_version = log.version
         if must_wait:
             ticket.wait(request, busy=busy is not None)
-            insort(self.inboxes.setdefault(log, []), ticket, key=_place)
+            insort(self.inboxes.setdefault(log, []), ticket, key=by_place)
             self._save(log, ticket)
             if busy and request.on_busy == v1.ON_BUSY_INTERRUPT:
                 busy.stop(v1.TURN_END_REASON_CANCELLED)
@@ -92,7 +91,7 @@ class Runner:
         log.check_present()
         log.version += 1
         log.wake()
-        for ticket in sorted(stored_tickets(log.states, log.version), key=_place):
+        for ticket in stored_tickets(log.states, log.version):
             self.inboxes.setdefault(log, []).append(ticket)
             self.by_request[ticket.key] = log, ticket
         if remains is not None:

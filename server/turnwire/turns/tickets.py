@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Self
 
 import msgspec
@@ -82,17 +83,22 @@ class Ticket(Struct):
         return [SetState(_INBOX + self.turn_id, stored), *self._request_row()]
 
     def _request_row(self) -> list[Effect]:
-        return [SaveRequest(self.key, self.fingerprint, self.turn_id, self.first_seq)] * bool(
-            self.key
-        )
+        if not self.key:
+            return []
+        return [SaveRequest(self.key, self.fingerprint, self.turn_id, self.first_seq)]
+
+
+by_place = attrgetter("place")
 
 
 def stored_tickets(states: Mapping[str, bytes], log_version: int) -> list[Ticket]:
-    return [
+    """A session's inbox, in the order in which it is taken in."""
+    tickets = [
         msgspec.structs.replace(msgspec.msgpack.decode(value, type=Ticket), log_version=log_version)
         for name, value in states.items()
         if name.startswith(_INBOX)
     ]
+    return sorted(tickets, key=by_place)
 
 
 def describe_message(request: v1.ChatRequest, secrets: Secrets) -> v1.UserMessage:

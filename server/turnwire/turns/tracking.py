@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from operator import attrgetter
 
 from turnwire import v1
 from turnwire.store.log import SessionLog
@@ -30,7 +29,7 @@ class Tracker:
             return self._runner.inboxes.get(log, [])
         version = log.version
         states, _ = await self._store.backend.private(log.row.key)
-        return sorted(stored_tickets(states, version), key=attrgetter("place"))
+        return stored_tickets(states, version)
 
     async def find(self, log: SessionLog, turn_id: str, key: bytes = b"") -> Ticket:
         """The ticket with that key, or else that of the turn."""
