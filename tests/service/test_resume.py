@@ -4,6 +4,7 @@ import asyncio
 import random
 import tracemalloc
 
+import grpc
 import pytest
 
 from tests.support.turns import Events, connect, eventually, refused, served
@@ -150,6 +151,46 @@ async def test_a_quiet_stream_gets_heartbeats_that_do_not_move_the_cursor():
         release.set()
         await caller.finish(chat)
         assert (await watch.finish())[0].kind == kinds.TOOL_EXECUTION_END
+
+
+@pytest.mark.parametrize(("heartbeat", "survives"), [(0.02, True), (60, False)])
+async def test_a_quiet_tool_survives_a_proxy_that_closes_idle_streams(heartbeat, survives):
+    idle, quiet_for_long, release = 0.5, asyncio.Event(), asyncio.Event()
+
+    async def quiet():
+        await asyncio.sleep(2 * idle)
+        quiet_for_long.set()
+        await release.wait()
+
+    async def relay(request, context):
+        call = caller.channel.unary_stream("/turnwire.v1.ChatService/Chat")(request)
+        try:
+            while (frame := await asyncio.wait_for(call.read(), idle)) is not grpc.aio.EOF:
+                await context.write(frame)
+        except TimeoutError:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "idle")
+
+    proxy = grpc.aio.server()
+    handlers = {"Chat": grpc.unary_stream_rpc_method_handler(relay)}
+    proxy.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler("turnwire.v1.ChatService", handlers)]
+    )
+    port = proxy.add_insecure_port("127.0.0.1:0")
+    agent = Agent(ScriptedModel(Call("quiet"), "ok"), tools=[quiet])
+    async with served(agent, limits=Limits(heartbeat_interval=heartbeat)) as caller:
+        await proxy.start()
+        try:
+            async with connect(f"127.0.0.1:{port}") as behind:
+                stream = behind.start()
+                await quiet_for_long.wait()
+                release.set()
+                if survives:
+                    assert (await stream.finish()).text == "ok"
+                else:
+                    with pytest.raises(grpc.aio.AioRpcError, match="idle"):
+                        await stream.to_end()
+        finally:
+            await proxy.stop(0)
 
 
 async def test_each_of_a_crowd_of_watchers_gets_every_event():
