@@ -10,7 +10,7 @@ from tests.service.test_lifecycle import health
 from tests.support.turns import connect, eventually, refused, served
 from turnwire import Limits, Server, SetupError, v1
 from turnwire.events import kinds
-from turnwire.store.postgres import connections, replica
+from turnwire.store.postgres import backend, connections, replica
 
 
 @pytest.fixture
@@ -93,6 +93,19 @@ async def test_answering_forking_and_deleting(pair, desk):
     for stream in (running, follower):
         assert (await refused(stream.to_end())).code == "NOT_FOUND"
     assert len((await one.replay(fork)).of(kinds.TURN_END)) == 2
+
+
+async def test_a_replay_that_a_delete_overtakes_is_not_found(pair, monkeypatch):
+    one, other = pair
+    await one.chat("hello", session_id="s")
+    read = backend.PostgresBackend.frame_after
+
+    async def delete_then_read(*arguments):
+        await one.delete("s")
+        return await read(*arguments)
+
+    monkeypatch.setattr(backend.PostgresBackend, "frame_after", delete_then_read)
+    assert (await refused(other.follow(session_id="s").to_end())).code == "NOT_FOUND"
 
 
 @pytest.mark.parametrize("session_id", ["", "s"])

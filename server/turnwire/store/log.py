@@ -120,6 +120,10 @@ class SessionLog:
             found = await self._backend.frame_after(self.row.key, after_seq, last_seq)
             self.check_present()
             if found is None or found.first_seq > after_seq + 1:
+                # Another replica can erase the session before this one hears of it.
+                stored = await self._backend.session(self.row.owner, self.row.id)
+                if stored is None or stored[0].key != self.row.key:
+                    raise ErasedError(self.row.id)
                 raise StoreError(f"event {after_seq + 1} is missing")
             frame = found
         return frame.between(after_seq, last_seq)
