@@ -140,6 +140,7 @@ class Counted:
     """A `Reply` that only counts."""
 
     usage: Usage | None = None
+    full = False
     characters = 0
 
     def text(self, piece: str) -> None:
@@ -156,6 +157,9 @@ class Counted:
 
     async def drain(self) -> None:
         pass
+
+    def when_wanted(self, write: Callable[[], None]) -> None:
+        write()
 
 
 async def call(model: Model, kind: str, tokens: int) -> None:

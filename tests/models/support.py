@@ -34,6 +34,7 @@ class Collected:
 
     def __init__(self):
         self.usage = None
+        self.full = False
         self.completion = None
         self.said = ""
         self.thought = ""
@@ -57,6 +58,9 @@ class Collected:
 
     async def drain(self):
         pass
+
+    def when_wanted(self, write):
+        write()
 
     def messages(self):
         """The reply as history, with a result for each call."""

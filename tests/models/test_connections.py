@@ -95,10 +95,14 @@ async def test_silence_ends_a_call(before):
 
 async def test_waiting_for_room_is_not_the_providers_silence():
     class Slow(Collected):
+        def text(self, piece):
+            super().text(piece)
+            self.full = piece == "a"
+
         async def drain(self):
-            if not room.is_set():
-                await asyncio.sleep(0.6)
-                room.set()
+            await asyncio.sleep(0.6)
+            self.full = False
+            room.set()
 
     room = asyncio.Event()
     async with ChatProvider(["a", Wait(room), "b"]) as provider:

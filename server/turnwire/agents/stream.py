@@ -1,6 +1,7 @@
 """Turns one reply, a model's or an agent's own code's, into events, and keeps what it said."""
 
 import time
+from collections.abc import Callable
 
 import msgspec
 
@@ -86,10 +87,20 @@ class Stream:
         if piece and self._writing:
             self._calls[call][2].write(piece)
 
+    @property
+    def full(self) -> bool:
+        queue, limits = self._queue, self._scope.run.limits
+        return queue.full or queue.closed or queue.content_bytes > limits.max_output_bytes
+
     async def drain(self) -> None:
-        run, queue = self._scope.run, self._queue
-        if queue.full or queue.closed or queue.content_bytes > run.limits.max_output_bytes:
-            await run.room()
+        if self.full:
+            await self._scope.run.room()
+
+    def when_wanted(self, write: Callable[[], None]) -> None:
+        if self.blocks and self._held is None:
+            self._queue.put_later(write)
+        else:
+            write()
 
     def said(self) -> str:
         return self._text.decode()

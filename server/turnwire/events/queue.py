@@ -52,6 +52,7 @@ class EventQueue:
         """To be committed with TURN_END."""
         self.pacer: Pacer | None = None
         self._pending = Pending()
+        self._late_puts: list[Callable[[], None]] = []
         self._size = 0
         # The last event is kept open while it is a delta, so that the next can join it.
         self._block: Block | None = None
@@ -98,6 +99,12 @@ class EventQueue:
         size = len(piece) if piece.isascii() else len(piece.encode())
         self._size += size
         self.content_bytes += size
+
+    def put_later(self, put: Callable[[], None]) -> None:
+        """Calls `put` just before the next commit takes what is here."""
+        if not self.closed:
+            self._late_puts.append(put)
+            self.on_pending(False)
 
     def put_record(self, line: bytes) -> None:
         """Adds to the private record, which is committed with the events and never served."""
@@ -150,6 +157,8 @@ class EventQueue:
             await self.committed()
 
     def take(self) -> Pending:
+        while self._late_puts:
+            self._late_puts.pop()()
         if self._block is not None:
             self._seal_delta(self._block)
         pending, self._pending = self._pending, Pending()

@@ -1,7 +1,7 @@
 """What the agent loop asks of a model, and what a model gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -64,8 +64,18 @@ class Reply(Protocol):
 
     def arguments(self, call: int, piece: str) -> None: ...
 
+    @property
+    def full(self) -> bool:
+        """Whether `drain` has anything to do."""
+
     async def drain(self) -> None:
         """Waits until there is room for more. Await it after each read from the network."""
+
+    def when_wanted(self, write: Callable[[], None]) -> None:
+        """Calls `write`, which must not raise, as late as it can without delaying what it writes.
+
+        An adapter that leaves its input unread until then handles many tokens at a time.
+        """
 
 
 class ModelError(Exception):

@@ -16,13 +16,13 @@ from turnwire.store.writer import TurnWriter
 
 logger = logging.getLogger("turnwire")
 
-# Sending a frame costs far more than adding a token to one. So the more turns there are in a
-# commit, the longer the wait for the next, which puts more tokens in each frame.
-_WINDOW_PER_TURN = 0.00012
-_SHORTEST_WINDOW = 0.007
-_LONGEST_WINDOW = 0.065
+_GROUP_GAP = 0.007
+# Sending a frame costs far more than adding a token to one. So past this rate turns wait in line,
+# which puts more tokens in each frame, though none waits for longer than this.
+_FRAMES_PER_SECOND = 5500
+_LONGEST_WAIT = 0.075
 # What is urgent waits for nothing, unless so much is that it must share its commits.
-_URGENT_GAP = 0.005
+_URGENT_GAP = 0.02
 _URGENT_BURST = 20
 # An erasure can cost work for each running turn, so on a busy server erasures wait for company.
 _ERASURE_GAP_PER_TURN = 0.002
@@ -45,7 +45,7 @@ class CommitEvents(Protocol):
 
 
 class Committer:
-    """Commits what is urgent at once, and all else when the window since the last group is over.
+    """Commits what is urgent at once, and all else in groups, a few milliseconds apart.
 
     A batch that fails is repeated until it is stored, so nothing is ever skipped or reordered.
     """
@@ -56,21 +56,24 @@ class Committer:
         self._loop = asyncio.get_running_loop()
         self.writers: dict[int, TurnWriter] = {}
         """Those of all running turns, by session."""
-        self._pending: dict[TurnWriter, None] = {}
+        # With the time since which each has waited, longest first.
+        self._pending: dict[TurnWriter, float] = {}
         self._urgent: dict[TurnWriter, None] = {}
         self._jobs: list[Job] = []
         self._erasures: list[Job] = []
-        self._next_group = self._next_urgent = self._next_erasure = 0.0
+        self._last_group = self._next_urgent = self._next_erasure = 0.0
         self._wake = asyncio.Event()
         self._task = self._loop.create_task(self._run())
         self._task.add_done_callback(self._report_fault)
 
     def schedule(self, writer: TurnWriter, urgent: bool) -> None:
-        if not (self._urgent if urgent else self._pending):
-            self._wake.set()
+        if writer not in self._pending:
+            if not self._pending:
+                self._wake.set()
+            self._pending[writer] = self._loop.time()
         if urgent:
             self._urgent[writer] = None
-        self._pending[writer] = None
+            self._wake.set()
 
     def write(self, job: Job) -> None:
         """Adds to the next batch, ahead of what the turns add to it."""
@@ -95,31 +98,35 @@ class Committer:
             self._wake.clear()
             now = self._loop.time()
             erasing = bool(self._erasures) and now >= self._next_erasure
-            urgent = bool(self._urgent or self._jobs)
+            next_group = self._last_group + _GROUP_GAP if self._pending or self._jobs else math.inf
+            next_urgent = self._next_urgent if self._urgent or self._jobs else math.inf
             if erasing:
                 self._next_erasure = now + len(self.writers) * _ERASURE_GAP_PER_TURN
                 self._jobs, self._erasures = self._jobs + self._erasures, []
-            if self._pending and now >= self._next_group:
-                writers, self._pending, self._urgent = self._pending, {}, {}
-                window = max(_SHORTEST_WINDOW, len(writers) * _WINDOW_PER_TURN)
-                self._next_group = now + min(window, _LONGEST_WINDOW)
-            elif erasing or (urgent and now >= self._next_urgent):
-                writers, self._urgent = self._urgent, {}
+            if now >= next_group:
+                await self._store(self._group(now), erasing)
+            elif erasing or now >= next_urgent:
                 earliest = now - _URGENT_BURST * _URGENT_GAP
                 self._next_urgent = max(self._next_urgent, earliest) + _URGENT_GAP
-                for writer in writers:
-                    del self._pending[writer]
+                await self._store(self._urgent.copy(), erasing)
             else:
-                await self._sleep(now, urgent)
-                continue
-            await self._store(writers, erasing)
+                next_erasure = self._next_erasure if self._erasures else math.inf
+                await self._sleep(now, min(next_group, next_urgent, next_erasure))
 
-    async def _sleep(self, now: float, urgent: bool) -> None:
-        due = min(
-            self._next_urgent if urgent else math.inf,
-            self._next_group if self._pending else math.inf,
-            self._next_erasure if self._erasures else math.inf,
-        )
+    def _group(self, now: float) -> dict[TurnWriter, None]:
+        """The urgent turns, and those whose place in the line has come."""
+        writers = self._urgent.copy()
+        places = (now - self._last_group) * _FRAMES_PER_SECOND
+        self._last_group, overdue = now, now - _LONGEST_WAIT
+        for place, (writer, since) in enumerate(self._pending.items()):
+            if place >= places and since > overdue:
+                # With a line like this, the next group is soon enough for what is urgent.
+                self._next_urgent = max(self._next_urgent, now + _GROUP_GAP)
+                break
+            writers[writer] = None
+        return writers
+
+    async def _sleep(self, now: float, due: float) -> None:
         if due == math.inf:
             await self._wake.wait()
             return
@@ -135,15 +142,14 @@ class Committer:
             if not job.log.lost:
                 job.stage(batch)
         overdue = {self.writers[session] for session in self._backend.must_pack(erasing=erasing)}
-        for writer in overdue:
-            writers[writer] = None
+        writers |= dict.fromkeys(overdue)
+        staged = []
+        for writer in writers:
+            if not writer.log.lost:
+                staged.append((writer, writer.stage(batch, pack=writer in overdue)))
+            # Only now, because staging has a turn put what it was keeping for the last moment.
             self._pending.pop(writer, None)
             self._urgent.pop(writer, None)
-        staged = [
-            (writer, writer.stage(batch, pack=writer in overdue))
-            for writer in writers
-            if not writer.log.lost
-        ]
         # A replica that is fenced has been told so, and has marked these logs as lost.
         with suppress(FencedError):
             await self._commit_until_stored(batch)
