@@ -13,7 +13,7 @@ from turnwire.agents.conversation import Conversation
 from turnwire.agents.endings import Paused
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import shown_name
-from turnwire.agents.tools.threads import CURRENT_TOOL, in_spare_thread, is_small
+from turnwire.agents.tools.threads import in_spare_thread, is_small
 from turnwire.events import kinds
 from turnwire.events.closing import Why, close_open
 from turnwire.events.kinds import Kind
@@ -145,8 +145,6 @@ class Execution:
         run, timer = self.scope.run, None
         assert self._task is not None
         run.enter(self._task, self.name, self.call.id)
-        tool = (run.agent_name, self.name)
-        CURRENT_TOOL.set((run.resources.tool_threads, tool, run.limits.max_threads_per_tool))
         if timeout is not None:
             why = f"The tool timed out after {timeout:g} s, so its outcome is unknown."
             timer = self._loop.call_later(timeout, self.abandon, why, "timeout")

@@ -8,7 +8,6 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 from turnwire.agents.tools.base import BaseTool
 from turnwire.agents.tools.execution import Execution
 from turnwire.agents.tools.options import ToolOptions
-from turnwire.agents.tools.threads import in_own_thread
 from turnwire.errors import SetupError
 from turnwire.models.base import ToolSpec
 
@@ -46,7 +45,12 @@ class Tool(BaseTool, Generic[P, R]):
         for name in self._signature.context_parameters:
             arguments[name] = execution.context()
         call = partial(self._function, **arguments)
-        value = call() if self._is_async else await in_own_thread(call)
+        if self._is_async:
+            return await call()
+        run = execution.scope.run
+        value = await run.resources.tool_threads.run(
+            (run.agent_name, execution.name), run.limits.max_threads_per_tool, call
+        )
         return await value if inspect.isawaitable(value) else value
 
 

@@ -31,6 +31,7 @@ class ToolThreads:
         self._shares: dict[Hashable, _Share] = {}
 
     async def run(self, tool: Hashable, limit: int, function: Callable[[], T]) -> T:
+        """Unlike in a pool, a call that hangs holds up neither other tools nor the exit."""
         share = self._shares.get(tool) or self._shares.setdefault(tool, _Share(limit))
         if len(share.abandoned) >= limit:
             raise ToolError(f"Not run: {limit} earlier calls of this tool have not returned.")
@@ -68,20 +69,6 @@ class ToolThreads:
             if running:
                 share.abandoned.add(thread)
             raise
-
-
-CURRENT_TOOL: contextvars.ContextVar[tuple[ToolThreads, Hashable, int] | None] = (
-    contextvars.ContextVar("turnwire.tool", default=None)
-)
-"""The tool whose share `in_own_thread` draws on, and its limit."""
-
-
-async def in_own_thread(function: Callable[[], T]) -> T:
-    """Unlike in a pool, a call that hangs holds up neither other tools nor the process's exit."""
-    if current := CURRENT_TOOL.get():
-        threads, tool, limit = current
-        return await threads.run(tool, limit, function)
-    return await in_spare_thread(function)
 
 
 async def in_spare_thread(function: Callable[[], T]) -> T:
