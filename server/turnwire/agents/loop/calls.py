@@ -14,7 +14,7 @@ from turnwire.agents.endings import Interruption, Paused, Question
 from turnwire.agents.output import InvalidOutputError
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import shown_name
-from turnwire.agents.tools.base import BaseTool
+from turnwire.agents.tools.base import BaseTool, arguments_of
 from turnwire.agents.tools.execution import Execution
 from turnwire.models.messages import ToolCall
 
@@ -133,7 +133,7 @@ class Round:
         """Makes the call's input request if it needs one. Raises if the call cannot go on."""
         scope, run = self._scope, self._scope.run
         tool, client_tool = self._tools.get(call.name), scope.client_tools.get(call.name)
-        arguments = call.arguments.strip() or "{}"
+        arguments = arguments_of(call)
         on: Literal["approval", "client"]
         if tool is not None and call.arguments.strip() and parse_arguments(call) is None:
             # The tool's own validator may be more lenient than what the guardrails were shown.

@@ -17,6 +17,11 @@ from turnwire.models.messages import ToolCall
 from turnwire.scrubbing import SummaryPolicy
 
 
+def arguments_of(call: ToolCall) -> str:
+    """Models write nothing at all for a tool that takes no arguments."""
+    return call.arguments.strip() or "{}"
+
+
 class BaseTool(ABC):
     sub_agent: ServedAgent | None = None
 
@@ -54,7 +59,7 @@ class BaseTool(ABC):
 
     async def needs_approval(self, call: ToolCall, context: TurnContext) -> bool:
         """Raises `ToolError` for arguments that could not run anyway."""
-        arguments = self.parse(call.arguments)
+        arguments = self.parse(arguments_of(call))
         if not callable(self.approval):
             return bool(self.approval)
         wanted: dict[str, Any] = {}
@@ -76,7 +81,7 @@ class BaseTool(ABC):
         A sub-agent's model calls and tools have limits of their own, so it has none by default.
         """
         execution.start(
-            lambda: self.invoke(self.parse(execution.call.arguments), execution),
+            lambda: self.invoke(self.parse(arguments_of(execution.call)), execution),
             self.timeout or (None if self.sub_agent else execution.scope.run.limits.tool_timeout),
             self.summaries(execution.scope.summaries),
         )

@@ -39,7 +39,7 @@ class Tool(BaseTool, Generic[P, R]):
         return result
 
     def parse(self, arguments_json: str) -> dict[str, Any]:
-        return self._signature.parse(arguments_json.strip() or "{}")
+        return self._signature.parse(arguments_json)
 
     async def invoke(self, arguments: dict[str, Any], execution: Execution) -> object:
         for name in self._signature.context_parameters:

@@ -13,7 +13,7 @@ from mcp import types
 
 from turnwire.agents.context import ToolError
 from turnwire.agents.output import InvalidOutputError, OutputSchema
-from turnwire.agents.tools.base import BaseTool
+from turnwire.agents.tools.base import BaseTool, arguments_of
 from turnwire.agents.tools.execution import Execution
 from turnwire.agents.tools.mcp.link import Link
 from turnwire.agents.tools.mcp.results import value_of
@@ -36,7 +36,7 @@ class MCPTool(BaseTool):
     def parse(self, arguments_json: str) -> dict[str, Any]:
         """With the defaults that the server will apply, for an approval predicate to see."""
         try:
-            arguments = msgspec.json.decode(self._schema.validate_json(_or_empty(arguments_json)))
+            arguments = msgspec.json.decode(self._schema.validate_json(arguments_json))
         except InvalidOutputError as error:
             raise ToolError(f"Invalid arguments: {error}") from None
         defaults = {
@@ -52,7 +52,7 @@ class MCPTool(BaseTool):
             # The SDK starts a task for each report, so to wait for room would hold nothing back.
             execution.progress(f"{message} ({count})" if message and total else message or count)
 
-        as_written = msgspec.json.decode(_or_empty(execution.call.arguments))
+        as_written = msgspec.json.decode(arguments_of(execution.call))
         return value_of(await self._link.call(self._remote_name, as_written, report))
 
     @cached_property
@@ -71,10 +71,6 @@ def _portable(name: str) -> str:
         return safe
     digest = hashlib.sha256(name.encode()).hexdigest()[:8]
     return f"{safe[: _LONGEST_NAME - len(digest) - 1]}_{digest}"
-
-
-def _or_empty(arguments_json: str) -> str:
-    return arguments_json.strip() or "{}"
 
 
 def _without_patterns(node: Any) -> Any:
