@@ -66,6 +66,14 @@ def test_sessions_are_filtered_and_newest_first(turnwire, call):
     assert json.loads(newest)["session_id"] == "new"
 
 
+def test_a_session_that_the_server_named_keeps_to_the_columns(turnwire, call):
+    call(lambda client: client.ask("Hi", labels={"team": "green"}))
+
+    heading, row = turnwire("sessions", "--label", "team=green").stdout.splitlines()
+
+    assert row.index("shop") == heading.index("AGENT")
+
+
 @pytest.mark.parametrize("command", ["watch", "history"])
 def test_an_unknown_session_is_an_error(turnwire, command):
     result = turnwire(command, "never-made")

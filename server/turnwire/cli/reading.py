@@ -10,7 +10,8 @@ from turnwire.cli.text import one_line
 from turnwire.cli.views import JsonView, LiveView, print_json
 from turnwire.client import Client
 
-_SESSION_ROW = "{:<20}  {:<36}  {:<12}  {}"
+# The second column fits the ids that the server makes.
+_SESSION_ROW = "{:<20}  {:<40}  {:<12}  {}"
 
 
 def watch(
