@@ -5,6 +5,7 @@ import re
 import socket
 import sys
 from dataclasses import fields
+from importlib.metadata import version
 from textwrap import dedent
 
 import pytest
@@ -40,6 +41,12 @@ def write(tmp_path, monkeypatch):
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__file__", "")).startswith(str(tmp_path)):
             del sys.modules[name]
+
+
+def test_version_is_that_of_the_package():
+    result = run("--version")
+
+    assert (result.returncode, result.stdout) == (0, f"turnwire {version('turnwire')}\n")
 
 
 def test_help_loads_no_heavy_library():

@@ -7,6 +7,7 @@ import typer
 from turnwire.errors import SetupError
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
+DEFAULT_STORE = "turnwire.db"
 
 
 def option(name: str, meaning: str, *aliases: str, **settings: Any) -> Any:

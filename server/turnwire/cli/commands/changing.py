@@ -13,7 +13,7 @@ def fork(
     turn: Annotated[str, option("turn", "The last turn to keep.", metavar="ID")] = "",
     new_session: Annotated[str, option("new-session", "The copy's id.", metavar="ID")] = "",
 ) -> None:
-    """Copy a session up to the end of a turn, and print the copy's id."""
+    """Copy a session up to a turn, and print the copy's id."""
     from turnwire.cli.remote import connect
     from turnwire.cli.text import one_line
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from turnwire.cli.commands import DEFAULT_ADDRESS, option
+from turnwire.cli.commands import DEFAULT_ADDRESS, DEFAULT_STORE, option
 from turnwire.cli.files import read_text
 from turnwire.errors import SetupError
 from turnwire.limits import Limits
@@ -39,8 +39,9 @@ def serve(
         str | None,
         typer.Argument(
             envvar="TURNWIRE_APP",
-            help="app.py[:name] or module[:name]: an Agent, or a dict of them. The name defaults "
-            "to `agent`. Without an app, --model is served as a plain agent.",
+            help="app.py[:name] or module[:name]: an Agent, a Router, an async function, a graph, "
+            "or a dict of them. The name defaults to `agent`. Without an app, --model is served "
+            "as a plain agent.",
         ),
     ] = None,
     model: Annotated[
@@ -56,9 +57,10 @@ def serve(
     ] = DEFAULT_ADDRESS,
     store: Annotated[
         str, option("store", "A SQLite file, or a postgresql:// URL.", metavar="PATH|URL")
-    ] = "turnwire.db",
+    ] = DEFAULT_STORE,
     http: Annotated[
-        str | None, option("http", "Where to serve SSE and WebSocket too.", metavar="HOST:PORT")
+        str | None,
+        option("http", "Where to serve SSE, WebSocket and the inspector.", metavar="HOST:PORT"),
     ] = None,
     cors_origin: Annotated[
         list[str] | None,

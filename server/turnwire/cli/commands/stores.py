@@ -6,15 +6,16 @@ from typing import Annotated
 
 import typer
 
+from turnwire.cli.commands import DEFAULT_STORE, option
 from turnwire.cli.text import printable
 from turnwire.errors import SetupError
 
-Store = Annotated[str, typer.Option(envvar="TURNWIRE_STORE", help="The SQLite store to read.")]
+Store = Annotated[str, option("store", "The SQLite store to read.", metavar="PATH")]
 
 
 def backup(
     destination: Annotated[Path, typer.Argument(help="A file that does not exist yet.")],
-    store: Store = "turnwire.db",
+    store: Store = DEFAULT_STORE,
 ) -> None:
     """Copy a SQLite store, also while it is being served."""
     from turnwire.store.sqlite.backup import back_up
@@ -26,7 +27,7 @@ def copy_store(
     destination: Annotated[
         str, typer.Argument(envvar="TURNWIRE_DESTINATION", help="A postgresql:// URL.")
     ],
-    store: Store = "turnwire.db",
+    store: Store = DEFAULT_STORE,
 ) -> None:
     """Copy a SQLite store that is not being served into PostgreSQL."""
     import asyncio
