@@ -17,7 +17,7 @@ from turnwire.agents.endings import Ending
 from turnwire.agents.graph.calls import Calls, OpenCall
 from turnwire.agents.graph.messages import messages_in
 from turnwire.agents.graph.replies import ReplyWriter, as_model_error, finish_of
-from turnwire.agents.loop.calls import sendable
+from turnwire.agents.loop.calls import Asked
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import Stream
 from turnwire.models.base import Finish
@@ -274,7 +274,8 @@ class Observer:
         if call.shown:
             self.calls.expect(scope, stream)
             if text or calls:
-                scope.conversation.add(AssistantMessage(text, tuple(map(sendable, calls))))
+                sendable = tuple(Asked.of(call).sendable() for call in calls)
+                scope.conversation.add(AssistantMessage(text, sendable))
             if scope is self.scope and call.place.shown_as == "text":
                 self.ending = Ending(_REASONS[finish], text or self.ending.text)
         if wants_tools and not is_whole:

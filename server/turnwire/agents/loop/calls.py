@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
@@ -31,6 +31,23 @@ class Waiting(Struct, omit_defaults=True):
     state: bytes | None = None
 
 
+class Asked(Struct, frozen=True):
+    """A call, with its arguments if they are a JSON object."""
+
+    call: ToolCall
+    arguments: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, call: ToolCall) -> Self:
+        return cls(call, parse_arguments(call))
+
+    def sendable(self) -> ToolCall:
+        """Providers refuse a history in which a call's arguments are not a JSON object."""
+        if self.arguments is None:
+            return msgspec.structs.replace(self.call, arguments="{}")
+        return self.call
+
+
 class Round:
     def __init__(self, scope: Scope, tools: Mapping[str, BaseTool]) -> None:
         self.waiting: list[Waiting] = []
@@ -41,18 +58,18 @@ class Round:
         self._tools = tools
 
     async def run(
-        self, stream_id: str, calls: list[ToolCall], begun: Sequence[Execution] = ()
+        self, stream_id: str, calls: list[Asked], begun: Sequence[Execution] = ()
     ) -> None:
         scope = self._scope
-        for call in calls if scope.guardrails.tool else ():
-            await scope.guard(scope.guardrails.tool, call.name, parse_arguments(call) or {})
+        for asked in calls if scope.guardrails.tool else ():
+            await scope.guard(scope.guardrails.tool, asked.call.name, asked.arguments or {})
         ready: list[tuple[ToolCall, Exception | None]] = []
-        for call in calls:
+        for asked in calls:
             try:
-                if not await self._must_wait(stream_id, call):
-                    ready.append((call, None))
+                if not await self._must_wait(stream_id, asked):
+                    ready.append((asked.call, None))
             except Exception as error:
-                ready.append((call, error))
+                ready.append((asked.call, error))
         executions = [Execution(scope, stream_id, call) for call, _ in ready]
         for execution, (_, problem) in zip(executions, ready, strict=True):
             if problem is not None:
@@ -70,7 +87,7 @@ class Round:
                 # The record has that in place of arguments that were not valid.
                 call = msgspec.structs.replace(call, arguments=cut.arguments[call.id])
             if unfinished.state != "executing":
-                not_begun.append(call)
+                not_begun.append(Asked.of(call))
                 continue
             begun.append(execution := Execution(self._scope, stream_id, call, b""))
             if not ((tool := self._tools.get(call.name)) and tool.idempotent):
@@ -129,13 +146,13 @@ class Round:
         if execution.ends_turn:
             self._scope.conversation.remember(_ENDED_BY_TOOL, self._scope.run.context.turn_id)
 
-    async def _must_wait(self, stream_id: str, call: ToolCall) -> bool:
+    async def _must_wait(self, stream_id: str, asked: Asked) -> bool:
         """Makes the call's input request if it needs one. Raises if the call cannot go on."""
-        scope, run = self._scope, self._scope.run
+        scope, run, call = self._scope, self._scope.run, asked.call
         tool, client_tool = self._tools.get(call.name), scope.client_tools.get(call.name)
         arguments = arguments_of(call)
         on: Literal["approval", "client"]
-        if tool is not None and call.arguments.strip() and parse_arguments(call) is None:
+        if tool is not None and call.arguments.strip() and asked.arguments is None:
             # The tool's own validator may be more lenient than what the guardrails were shown.
             tool.parse(arguments)
             raise ToolError("Invalid arguments: they are not a JSON object.")
@@ -164,9 +181,3 @@ def parse_arguments(call: ToolCall) -> dict[str, Any] | None:
         return _decode_object(call.arguments)
     except (ValueError, RecursionError):
         return None
-
-
-def sendable(call: ToolCall) -> ToolCall:
-    """Providers refuse a history in which a call's arguments are not a JSON object."""
-    valid = parse_arguments(call) is not None
-    return call if valid else msgspec.structs.replace(call, arguments="{}")

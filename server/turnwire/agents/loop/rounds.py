@@ -12,7 +12,7 @@ from turnwire.agents.blocks import mend
 from turnwire.agents.calling import FINISH_REASONS, ModelCaller
 from turnwire.agents.context import TurnContext
 from turnwire.agents.endings import Ending, Interruption, Paused
-from turnwire.agents.loop.calls import Round, Waiting, parse_arguments, sendable
+from turnwire.agents.loop.calls import Asked, Round, Waiting
 from turnwire.agents.loop.compaction import compact, drop_old_links, split
 from turnwire.agents.output import OutputSchema
 from turnwire.agents.scope import Scope
@@ -119,7 +119,7 @@ class Loop:
             if error.reason in ("bad_request", "context"):
                 conversation.withdraw_unanswered()
             return self._failed(error)
-        text, calls = stream.said(), stream.calls()
+        text, calls = stream.said(), [Asked.of(call) for call in stream.calls()]
 
         if completion.finish != "stop":
             stream.end(FINISH_REASONS[completion.finish])
@@ -129,7 +129,7 @@ class Loop:
                 conversation.withdraw_unanswered()
             return Ending(_STOPPED[completion.finish], text)
 
-        reply = AssistantMessage(text, tuple(map(sendable, calls)), completion.state)
+        reply = AssistantMessage(text, tuple(map(Asked.sendable, calls)), completion.state)
         if not calls:
             return self._answer(stream, reply)
         stream.end(v1.FINISH_REASON_TOOL_CALLS)
@@ -137,7 +137,7 @@ class Loop:
         this_round = Round(scope, self.tools)
         await this_round.run(stream.id, calls)
         await scope.run.room()
-        what = ([(call.name, parse_arguments(call)) for call in calls], this_round.results)
+        what = ([(asked.call.name, asked.arguments) for asked in calls], this_round.results)
         self._repeats = self._repeats + 1 if what == self._last_round else 1
         self._last_round = what
         return self._after(this_round, text)
