@@ -17,10 +17,12 @@ from turnwire.store.writer import TurnWriter
 logger = logging.getLogger("turnwire")
 
 _GROUP_GAP = 0.007
-# Sending a frame costs far more than adding a token to one. So past this rate turns wait in line,
-# which puts more tokens in each frame, though none waits for longer than this.
-_FRAMES_PER_SECOND = 5500
+# Sending a frame costs far more than adding a token to one. So while frames come faster than this,
+# turns are made to wait a little longer, which puts more tokens in each.
+_FRAMES_PER_SECOND = 6000
 _LONGEST_WAIT = 0.075
+# A burst should not move the wait much.
+_WAIT_GAIN = 0.2
 # What is urgent waits for nothing, unless so much is that it must share its commits.
 _URGENT_GAP = 0.02
 _URGENT_BURST = 20
@@ -62,6 +64,7 @@ class Committer:
         self._jobs: list[Job] = []
         self._erasures: list[Job] = []
         self._last_group = self._next_urgent = self._next_erasure = 0.0
+        self._wait = 0.0
         self._wake = asyncio.Event()
         self._task = self._loop.create_task(self._run())
         self._task.add_done_callback(self._report_fault)
@@ -114,16 +117,17 @@ class Committer:
                 await self._sleep(now, min(next_group, next_urgent, next_erasure))
 
     def _group(self, now: float) -> dict[TurnWriter, None]:
-        """The urgent turns, and those whose place in the line has come."""
-        writers = self._urgent.copy()
-        places = (now - self._last_group) * _FRAMES_PER_SECOND
-        self._last_group, overdue = now, now - _LONGEST_WAIT
-        for place, (writer, since) in enumerate(self._pending.items()):
-            if place >= places and since > overdue:
-                # With a line like this, the next group is soon enough for what is urgent.
+        """The urgent turns, and those that have waited long enough."""
+        writers, due = self._urgent.copy(), now - self._wait
+        for writer, since in self._pending.items():
+            if since > due:
+                # On a busy server, the next group is soon enough for what is urgent.
                 self._next_urgent = max(self._next_urgent, now + _GROUP_GAP)
                 break
             writers[writer] = None
+        excess = len(writers) / _FRAMES_PER_SECOND - (now - self._last_group)
+        self._wait = min(max(self._wait + excess * _WAIT_GAIN, 0), _LONGEST_WAIT)
+        self._last_group = now
         return writers
 
     async def _sleep(self, now: float, due: float) -> None:
