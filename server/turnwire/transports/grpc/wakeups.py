@@ -3,10 +3,9 @@
 gRPC's polling thread writes one byte to a socket for each finished operation. Its reader on the
 loop handles all that have finished, but takes only one byte. So every frame costs the loop a round
 of its own, and once a few hundred bytes are unread the socket is full, and new calls wait behind
-the frames. Taking the spare bytes first removes both.
+the frames. Taking all the bytes first removes both.
 """
 
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -23,8 +22,7 @@ class BulkWakeupLoop(uvloop.Loop):
         def on_readable() -> None:
             # A loop in another thread can take the bytes first.
             with suppress(BlockingIOError):
-                if (spare := len(fd.recv(4096, socket.MSG_PEEK)) - 1) > 0:
-                    fd.recv(spare)
+                fd.recv(4096)
             callback(*args)
 
         return super().add_reader(fd, on_readable)
