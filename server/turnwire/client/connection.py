@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import grpc
@@ -14,6 +15,7 @@ from google.protobuf.message import Message
 
 from turnwire import v1
 from turnwire.client.errors import TurnwireError, from_rpc_error, is_transient
+from turnwire.client.frames import parse_frame
 
 Reply = TypeVar("Reply", bound=Message)
 Token = str | Callable[[], str | Awaitable[str]]
@@ -32,6 +34,7 @@ _CHANNEL_OPTIONS = (
     # The server's operator decides how large a frame is.
     ("grpc.max_receive_message_length", -1),
 )
+_serialize = methodcaller("SerializeToString")
 
 
 def _bearer(token: str) -> Metadata:
@@ -48,6 +51,9 @@ class _Channel:
             else grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
         )
         self.stub = v1.ChatServiceStub(self.grpc)
+        for name in ("Chat", "Watch"):
+            method = f"/turnwire.v1.ChatService/{name}"
+            setattr(self.stub, name, self.grpc.unary_stream(method, _serialize, parse_frame))
         self.users = 0
 
 

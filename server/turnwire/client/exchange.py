@@ -7,7 +7,8 @@ import grpc
 from turnwire import v1
 from turnwire.client.connection import Connection, Retries
 from turnwire.client.errors import TurnwireError
-from turnwire.client.reader import Frame, Reader
+from turnwire.client.frames import Events
+from turnwire.client.reader import Reader
 
 # How long a caller that has left waits for its turn to be cancelled.
 _CANCEL_TIMEOUT = 5.0
@@ -31,7 +32,7 @@ class Exchange:
             raise RuntimeError("the stream is closed")
         self._admission.result()
 
-    async def next_frame(self) -> Frame | None:
+    async def next_frame(self) -> Events | None:
         await self.admitted()
         return await self.reader.next_frame()
 

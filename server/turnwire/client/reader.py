@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +11,7 @@ import grpc
 from turnwire import v1
 from turnwire.client.connection import Connection, Metadata, Retries
 from turnwire.client.errors import TurnwireError
-
-Frame = Sequence[v1.StreamEvent]
+from turnwire.client.frames import Events, Frame
 
 # A call that held for this many seconds was a success, even if it had nothing to say.
 _STEADY = 1.0
@@ -39,7 +38,7 @@ class Reader:
         self._retries = Retries(connection, patient=patient)
         self._frames = self._read_frames()
 
-    async def next_frame(self) -> Frame | None:
+    async def next_frame(self) -> Events | None:
         """Gives an empty frame on attaching, then the frames as they come, and then None."""
         if self.error:
             raise self.error
@@ -66,7 +65,7 @@ class Reader:
         with suppress(RuntimeError):
             await self._frames.aclose()
 
-    async def _read_frames(self) -> AsyncGenerator[Frame, None]:
+    async def _read_frames(self) -> AsyncGenerator[Events, None]:
         connection, retries = self._connection, self._retries
         while not self.ended:
             attached_at = None
@@ -90,8 +89,8 @@ class Reader:
                             if frame is grpc.aio.EOF:
                                 break
                             retries.failures = 0
-                            if events := frame.events:
-                                yield self._take(events)
+                            if frame.events:
+                                yield self._take(frame)
                         self._reached_end()
                     finally:
                         call.cancel()
@@ -113,8 +112,8 @@ class Reader:
             self.position.session_id = headers["turnwire-session-id"]
             self.position.turn_id = headers.get("turnwire-turn-id", "")
 
-    def _take(self, events: Frame) -> Frame:
-        position, first, last = self.position, events[0], events[-1]
+    def _take(self, frame: Frame) -> Events:
+        position, first, last = self.position, frame.events[0], frame.events[-1]
         if self.chat and not position.turn_id:
             position.turn_id = first.turn_id
             self.joined = first.kind != v1.STREAM_KIND_TURN_START
@@ -123,7 +122,7 @@ class Reader:
         if first.seq <= position.after_seq:
             return ()
         position.after_seq = last.seq
-        return events
+        return frame.known
 
     def _reached_end(self) -> None:
         if self.chat and not self.position.turn_id and self.chat.after_seq > 1:

@@ -10,11 +10,11 @@ from turnwire import v1
 from turnwire.client.connection import Connection
 from turnwire.client.errors import InputRequired, TurnFailed
 from turnwire.client.exchange import Exchange
+from turnwire.client.frames import Events
 from turnwire.client.handlers import Handlers
-from turnwire.client.reader import Frame, Reader
+from turnwire.client.reader import Reader
 from turnwire.client.text import AnswerText, TextChange
 
-_KNOWN_KINDS = frozenset(v1.StreamKind.values()) - {v1.STREAM_KIND_UNSPECIFIED}
 _ANSWERED = {v1.TURN_END_REASON_COMPLETED, v1.TURN_END_REASON_TOOL_TERMINATED}
 
 
@@ -42,18 +42,16 @@ class EventStream:
         await self._connection.see_through(self._leave(error))
 
     async def __aiter__(self) -> AsyncIterator[v1.StreamEvent]:
-        known = _KNOWN_KINDS
         while True:
             for event in self._unread:
-                if event.kind in known:
-                    yield event
+                yield event
             if not await self._advance():
                 return
 
     async def batches(self) -> AsyncIterator[Iterator[v1.StreamEvent]]:
         """Gives the events as they arrive together, which spares an `await` for each one."""
         while True:
-            yield (event for event in self._unread if event.kind in _KNOWN_KINDS)
+            yield self._unread
             if not await self._advance():
                 return
 
@@ -67,7 +65,7 @@ class EventStream:
         if not self._entered:
             raise RuntimeError("a stream can be used only inside its `async with` block")
 
-    async def _next_frame(self) -> Frame | None:
+    async def _next_frame(self) -> Events | None:
         return await self._reader.next_frame()
 
     async def _leave(self, error: BaseException | None) -> None:
@@ -149,7 +147,7 @@ class TurnStream(EventStream):
         if self._answering:
             self._answering.cancel()
 
-    async def _next_frame(self) -> Frame | None:
+    async def _next_frame(self) -> Events | None:
         while (frame := await (exchange := self._exchange).next_frame()) is None:
             if self._exchange is not exchange:
                 continue
