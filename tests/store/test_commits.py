@@ -8,6 +8,7 @@ import pytest
 
 from turnwire.events import kinds
 from turnwire.events.queue import Block, EventQueue
+from turnwire.store import committer
 from turnwire.store.opening import open_store
 from turnwire.store.rows import TurnRow
 from turnwire.store.sqlite import backend
@@ -77,3 +78,27 @@ async def test_a_full_queue_makes_its_producer_wait_for_a_commit(store):
     queue.put_delta(block, "x" * 1_000_000)
     await queue.room()
     assert log.last_seq == queue.last_seq > 4
+
+
+async def test_what_is_put_later_joins_the_commit_that_it_asked_for(store):
+    log, queue, block = await begin_text(store, "s")
+    await queue.committed()
+    queue.put_later(lambda: queue.put_delta(block, "late"))
+    await store.next_change(log, watching=False)
+    assert [event.delta for event in (await log.read(3)).events()] == ["late"]
+
+
+async def test_a_crowd_of_turns_gets_fuller_frames_and_none_is_left_behind(store, monkeypatch):
+    monkeypatch.setattr(committer, "_FRAMES_PER_SECOND", 10)
+    turns = [await begin_text(store, f"s{n}") for n in range(20)]
+    for _ in range(2):
+        for _, queue, block in turns:
+            queue.put_delta(block, "x")
+        await store.next_change(turns[-1][0], watching=False)
+    log, queue, block = turns[0]
+    loop = asyncio.get_running_loop()
+    began, stored = loop.time(), store.next_change(log, watching=False)
+    queue.put_delta(block, "waited")
+    await stored
+    assert loop.time() - began >= committer._LONGEST_WAIT / 2
+    assert [event.delta for event in (await log.read(5)).events()] == ["waited"]
