@@ -62,14 +62,14 @@ class Conversation:
         self.confirmed = False
         self._withdraw(self.incoming)
 
-    def load_earlier(self, record: bytes) -> None:
-        later, later_memos = self._messages, self.memos
-        self._messages, self.position, self.memos = [], 0, {}
+    def read(self, record: bytes) -> None:
         for note in read_notes(record):
             self._apply(note)
-        self._messages += later
-        self.position += len(later)
-        self.memos |= later_memos
+
+    def continue_from(self, earlier: "Conversation") -> None:
+        self.position = earlier.position + len(self._messages)
+        self._messages = earlier._messages + self._messages
+        self.memos = earlier.memos | self.memos
 
     def add(self, message: Message) -> None:
         if self._summarised is not None:
@@ -139,13 +139,14 @@ class Conversation:
 
 
 def _paired(messages: list[Message]) -> list[Message]:
-    results = {item.call_id: item for item in messages if isinstance(item, ToolResult)}
+    # A session can have thousands, and `isinstance` is slow to say no to a Struct.
+    results = {item.call_id: item for item in messages if type(item) is ToolResult}
     prompt: list[Message] = []
     for message in messages:
-        if isinstance(message, ToolResult):
+        if type(message) is ToolResult:
             continue
         prompt.append(message)
-        if isinstance(message, AssistantMessage):
+        if type(message) is AssistantMessage:
             for call in message.calls:
                 prompt.append(results.get(call.id) or ToolResult(call.id, _UNKNOWN_OUTCOME, True))
     return prompt

@@ -59,7 +59,7 @@ async def fork(
         effects.append(Pause(waiting).save())
     new.record_from = old.record_from if old.record_from <= last_seq else 0
     conversation = Conversation(None)
-    conversation.load_earlier(await backend.record(old.key, new.record_from, last_seq))
+    conversation.read(await backend.record(old.key, new.record_from, last_seq))
     new.agent, new.labels = conversation.memos.get(AGENT, roster.default_name), old.labels
     keepers = list(roster.resources.keepers.values())
     try:

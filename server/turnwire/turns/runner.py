@@ -13,6 +13,7 @@ from turnwire.limits import Limits
 from turnwire.store.log import SessionLog
 from turnwire.store.rows import TurnRow
 from turnwire.store.store import Store
+from turnwire.turns.earlier import EarlierConversations
 from turnwire.turns.pauses import Pause
 from turnwire.turns.plans import Plan, make_plan, resumed_plan
 from turnwire.turns.refusals import Refusal, shutting_down
@@ -37,7 +38,8 @@ class Runner:
         self._store = store
         self._roster = roster
         self._limits = limits
-        self._host = Host(store, roster, limits, self.tasks, self.inboxes, self._on_stored)
+        earlier = EarlierConversations(store.backend)
+        self._host = Host(store, roster, limits, earlier, self.tasks, self.inboxes, self._on_stored)
         self._running_of: Counter[str] = Counter()
         self._left_open: set[SessionLog] = set()
 
@@ -115,6 +117,8 @@ class Runner:
         for ticket in self.inboxes.pop(log, ()):
             del self.by_request[ticket.key]
         self._left_open.discard(log)
+        if log.erased:
+            self._host.earlier.forget(log.row.key)
         return self._store.release(log, work_left=work_left)
 
     def interrupt_all(self) -> None:

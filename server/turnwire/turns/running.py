@@ -30,6 +30,7 @@ from turnwire.store.errors import StoreError, UnreachableError
 from turnwire.store.log import SessionLog
 from turnwire.store.rows import TurnRow
 from turnwire.store.store import Store
+from turnwire.turns.earlier import EarlierConversations
 from turnwire.turns.pauses import Pause, inheritable
 from turnwire.turns.plans import AGENT, Plan
 from turnwire.turns.takeover import MOST_TAKEOVERS, SETTINGS, Remains, Settings
@@ -47,6 +48,7 @@ class Host:
     store: Store
     roster: Roster
     limits: Limits
+    earlier: EarlierConversations
     tasks: set[asyncio.Task[None]]
     inboxes: dict[SessionLog, list[Ticket]]
     """The requests that wait for each held session, in order."""
@@ -186,7 +188,7 @@ class RunningTurn:
         )
         try:
             if self._earlier_seq:
-                run.conversation.load_earlier(await self._earlier_record())
+                run.conversation.continue_from(await self._earlier())
             await self._finish(plan, await plan.served.run(scope, self._state))
         except StoreError as error:
             run.log_exception("the store could not be read", error)
@@ -200,13 +202,12 @@ class RunningTurn:
         if run.conversation.compacted and run.queue.order.ended:
             self._log.row.record_from = self.row.first_seq
 
-    async def _earlier_record(self) -> bytes:
-        store, session = self._host.store, self._log.row
+    async def _earlier(self) -> Conversation:
+        last_seq = self._earlier_seq
+        ends_a_turn = last_seq < self.row.first_seq
         while True:
             try:
-                return await store.backend.record(
-                    session.key, session.record_from, self._earlier_seq
-                )
+                return await self._host.earlier.read(self._log.row, last_seq, ends_a_turn)
             except UnreachableError:
                 await asyncio.sleep(_READ_RETRY_SECONDS)
 

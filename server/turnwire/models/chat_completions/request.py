@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from turnwire.models.base import ModelRequest
-from turnwire.models.messages import AssistantMessage, Attachment, ToolResult, UserMessage
+from turnwire.models.messages import AssistantMessage, Attachment, UserMessage
 from turnwire.models.presets import Preset
 from turnwire.models.replay import Author, CallIds, as_url, is_pdf, pdf_name, portable_name
 from turnwire.models.schemas import openai_format
@@ -49,17 +49,28 @@ def _messages(request: ModelRequest, author: Author, preset: Preset) -> list[Jso
     instructions = request.instructions
     messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
     ids = CallIds()
+    role, repeats = "", False
     for message in request.messages:
-        if isinstance(message, ToolResult):
-            messages.append(
-                {"role": "tool", "tool_call_id": ids[message.call_id], "content": message.content}
-            )
-        elif isinstance(message, UserMessage):
-            if not preset.user_may_follow_tool and messages and messages[-1]["role"] == "tool":
+        if isinstance(message, UserMessage):
+            if role == "tool" and not preset.user_may_follow_tool:
                 messages.append({"role": "assistant", "content": "(no reply)"})
-            messages.append({"role": "user", "content": _user_content(message, preset)})
-        elif message.calls or message.text.strip():
-            messages.append(_assistant(message, author, preset, ids))
+            content = _with_attachments(message, preset) if message.attachments else message.text
+            written: Json = {"role": "user", "content": content}
+        elif isinstance(message, AssistantMessage):
+            if message.calls or (message.state and message.text.strip()):
+                written = _assistant(message, author, preset, ids)
+            elif message.text.strip():
+                written = {"role": "assistant", "content": message.text}
+            else:
+                continue
+        else:
+            call_id = ids[message.call_id]
+            written = {"role": "tool", "tool_call_id": call_id, "content": message.content}
+        messages.append(written)
+        repeats = repeats or role == written["role"] != "tool"
+        role = written["role"]
+    if not repeats:
+        return messages
     runs = groupby(messages, lambda message: (message["role"], message.get("tool_call_id")))
     return [_merged(list(run)) for _, run in runs]
 
@@ -81,9 +92,7 @@ def _parts(content: str | list[Json] | None) -> list[Json]:
     return [{"type": "text", "text": content}] if content else []
 
 
-def _user_content(message: UserMessage, preset: Preset) -> str | list[Json]:
-    if not message.attachments:
-        return message.text
+def _with_attachments(message: UserMessage, preset: Preset) -> list[Json]:
     return [_attachment(file, preset) for file in message.attachments] + _parts(message.text)
 
 
