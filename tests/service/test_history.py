@@ -1,3 +1,7 @@
+import asyncio
+import gc
+import time
+
 import pytest
 
 from tests.support.turns import served
@@ -68,6 +72,29 @@ async def test_a_turn_too_large_for_one_message_is_truncated_and_watch_gives_it_
     assert text.startswith(turn.text)
     assert turn.outcome == events.outcome
     assert (len(fits_once.text), len(fits_once.parts)) == (2 * MIB, 0)
+
+
+async def test_reading_a_turn_of_many_parts_leaves_the_loop_to_others():
+    async def chatter(turn):
+        for _ in range(8000):
+            await turn.say("x" * 500)
+            await turn.think("y" * 500)
+
+    async with served(chatter) as caller:
+        await caller.start(session_id="s").to_end()
+        # The thread's own time, which a busy machine does not stretch. A full collection would.
+        gc.disable()
+        try:
+            reading, stalls = asyncio.create_task(caller.turns("s")), []
+            while not reading.done():
+                began = time.thread_time()
+                await asyncio.sleep(0)
+                stalls.append(time.thread_time() - began)
+        finally:
+            gc.enable()
+    [turn] = reading.result().turns
+    assert (turn.truncated, set(turn.text), turn.thinking) == (True, {"x"}, "")
+    assert max(stalls) < sum(stalls) / 2
 
 
 async def test_sessions_are_listed_last_active_first_and_filtered_by_all_labels():

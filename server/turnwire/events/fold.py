@@ -1,7 +1,9 @@
 """Folds a turn's events into its history."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from msgspec import Struct
 
@@ -14,9 +16,9 @@ _PARTS = frozenset(
 )
 
 
-class _Part(Struct):
+class _Part(Struct, gc=False):
     start: v1.StreamEvent
-    pieces: list[str]
+    content: bytearray = bytearray()
 
 
 class TurnFold:
@@ -25,7 +27,7 @@ class TurnFold:
     def __init__(self) -> None:
         self._head = v1.Turn()
         self._parts: list[_Part] = []
-        self._blocks: dict[tuple[str, int], list[str]] = {}
+        self._blocks: dict[tuple[str, int], bytearray] = {}
         self._executions: dict[str, v1.StreamEvent] = {}
         self._discarded: set[str] = set()
         self._asked: set[str] = set()
@@ -36,14 +38,14 @@ class TurnFold:
         for event in events:
             kind = event.kind
             if kind in _DELTAS:
-                self._blocks[event.stream_id, event.index].append(event.delta)
+                self._blocks[event.stream_id, event.index].extend(event.delta.encode())
             elif kind in _PARTS:
-                part = _Part(event, [])
+                part = _Part(event)
                 self._parts.append(part)
                 if kind == kinds.TOOL_CALL_START:
                     self._asked.add(event.id)
                 if kind != kinds.CARD:
-                    self._blocks[event.stream_id, event.index] = part.pieces
+                    self._blocks[event.stream_id, event.index] = part.content
             elif event.phase:
                 self._executions[event.id] = event
             elif kind == kinds.MODEL_CALL_END and event.model_call.discarded:
@@ -63,12 +65,21 @@ class TurnFold:
 
     def turn(self) -> v1.Turn:
         turn = v1.Turn()
+        for _ in self.fill(turn, sys.maxsize):
+            pass
+        return turn
+
+    def fill(self, turn: v1.Turn, limit: int) -> Iterator[None]:
+        """Writes the turn, cut to `limit` bytes, in steps between which the caller can pause."""
         turn.CopyFrom(self._head)
-        said: dict[str, list[str]] = {}
-        thought: dict[str, list[str]] = {}
-        carried = [_Part(e, []) for e in self._executions.values() if e.id not in self._asked]
-        for part in (*self._parts[:1], *carried, *self._parts[1:]):
-            start, content = part.start, "".join(part.pieces)
+        said: dict[str, bytearray] = {}
+        thought: dict[str, bytearray] = {}
+        # What is certain to be cut is not copied, so that no step handles much more than `limit`.
+        card_bytes = call_bytes = prose_bytes = 0
+        carried = [_Part(e) for e in self._executions.values() if e.id not in self._asked]
+        for part in chain(self._parts[:1], carried, self._parts[1:]):
+            yield
+            start, content = part.start, part.content
             add_part = partial(turn.parts.add, parent_id=start.parent_id)
             if start.stream_id in self._discarded:
                 continue
@@ -76,20 +87,30 @@ class TurnFold:
                 add_part(user_message_index=len(turn.user_messages))
                 turn.user_messages.append(start.user_message)
             elif start.kind == kinds.CARD:
-                add_part(card_index=len(turn.cards))
-                turn.cards.append(start.card)
+                if card_bytes <= limit:
+                    add_part(card_index=len(turn.cards))
+                    turn.cards.append(start.card)
+                    card_bytes += start.card.ByteSize()
             elif start.id:
-                add_part(tool_call_index=len(turn.tool_calls))
-                arguments = (content or "{}") if start.id in self._asked else ""
-                turn.tool_calls.append(self._tool_call(start, arguments))
+                if call_bytes <= limit:
+                    add_part(tool_call_index=len(turn.tool_calls))
+                    arguments = (content.decode() or "{}") if start.id in self._asked else ""
+                    turn.tool_calls.append(call := self._tool_call(start, arguments))
+                    call_bytes += call.ByteSize()
             elif content:
                 is_text = start.kind == kinds.TEXT_START
-                add_part(**{"text" if is_text else "thinking": content})
+                prose_bytes += len(content)
+                if prose_bytes <= limit:
+                    add_part(**{"text" if is_text else "thinking": content.decode()})
                 if not start.parent_id:
-                    (said if is_text else thought).setdefault(start.stream_id, []).append(content)
-        turn.text = "\n\n".join(map("".join, said.values()))
-        turn.thinking = "\n\n".join(map("".join, thought.values()))
-        return turn
+                    streams = said if is_text else thought
+                    streams.setdefault(start.stream_id, bytearray()).extend(content[:limit])
+        turn.text = _prefix(b"\n\n".join(said.values()), limit)
+        yield
+        turn.thinking = _prefix(b"\n\n".join(thought.values()), limit)
+        yield
+        if prose_bytes > limit or turn.ByteSize() > limit:
+            yield from _fit(turn, limit)
 
     def _tool_call(self, start: v1.StreamEvent, arguments: str) -> v1.ToolCall:
         call = v1.ToolCall(
@@ -104,23 +125,31 @@ class TurnFold:
         return call
 
 
-def fit(turn: v1.Turn, limit: int) -> None:
+def _fit(turn: v1.Turn, limit: int) -> Iterator[None]:
     """Cuts a turn down to `limit` bytes, giving up what callers need least first."""
-    if turn.ByteSize() <= limit:
-        return
     turn.truncated = True
     turn.ClearField("parts")
+    yield
     turn.thinking = _shorten(turn.thinking, turn.ByteSize() - limit)
     for items in (turn.cards, turn.tool_calls):
+        yield
         excess = turn.ByteSize() - limit
         while items and excess > 0:
             excess -= items.pop().ByteSize()
+            yield
     for message in turn.user_messages:
+        yield
         message.text = _shorten(message.text, turn.ByteSize() - limit)
+    yield
     turn.text = _shorten(turn.text, turn.ByteSize() - limit)
     while turn.pending and turn.ByteSize() > limit:
         turn.pending.pop()
+        yield
 
 
 def _shorten(text: str, excess: int) -> str:
-    return text.encode()[:-excess].decode(errors="ignore") if excess > 0 else text
+    return _prefix(text.encode(), -excess) if excess > 0 else text
+
+
+def _prefix(text: bytes, end: int) -> str:
+    return text[:end].decode(errors="ignore")

@@ -1,13 +1,14 @@
 """History: stored turns, folded from their events, and stored sessions."""
 
 import asyncio
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from google.protobuf.message import Message
 
 from turnwire import v1
-from turnwire.events.fold import TurnFold, fit
+from turnwire.events.fold import TurnFold
 from turnwire.store.backend import Backend
 from turnwire.store.log import SessionLog
 from turnwire.store.rows import SessionRow, TurnRow
@@ -19,6 +20,8 @@ _PAGE_MARGIN = 64
 _ITEM_MARGIN = 8
 # Turns that have no `seq` yet are listed as if they began here.
 _QUEUED = 2**32
+# How long a fold may keep the event loop before it lets others run.
+_SLICE_SECONDS = 0.002
 
 
 class History:
@@ -89,12 +92,20 @@ class History:
                 start = len(events) - (read_seq - seq)
                 fold.add(events[start : start + end - seq])
                 seq = min(end, read_seq)
-            turns.append(fold.turn())
-            fit(turns[-1], self._room - _ITEM_MARGIN)
+            turns.append(turn := v1.Turn())
+            await _in_slices(fold.fill(turn, self._room - _ITEM_MARGIN))
         return turns
 
     def _count_that_fits(self, sizes: list[int]) -> int:
         return max(1, sum(total <= self._room for total in accumulate(sizes)))
+
+
+async def _in_slices(steps: Iterator[None]) -> None:
+    began = time.perf_counter()
+    for _ in steps:
+        if time.perf_counter() - began > _SLICE_SECONDS:
+            await asyncio.sleep(0)
+            began = time.perf_counter()
 
 
 def _sizes(items: Sequence[Message]) -> list[int]:
