@@ -1,6 +1,7 @@
 package turnwire
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -8,7 +9,15 @@ import (
 	"strings"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+
 	"turnwire.invalid/turnwire/turnwirev1"
+)
+
+const (
+	// A server's default limit on a request, less room for the request's ids.
+	answersRoom = 20<<20 - 1024
+	tooLarge    = "The result is too large to send: a turn's answers may have 20 MiB in all."
 )
 
 // Tool is a tool that the model can call and this process runs.
@@ -111,7 +120,34 @@ func (h *handlers) answer(ctx context.Context, pending []*turnwirev1.InputReques
 		}
 	}
 	running.Wait()
-	return answers, context.Cause(ctx)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	fit(answers, pending)
+	return answers, nil
+}
+
+// fit turns the largest results of tools into errors until the answers fit one request.
+func fit(answers []*turnwirev1.Answer, pending []*turnwirev1.InputRequest) {
+	// With room for its tag and length.
+	size := func(answer *turnwirev1.Answer) int { return proto.Size(answer) + 8 }
+	excess := -answersRoom
+	var results []*turnwirev1.Answer
+	for i, answer := range answers {
+		excess += size(answer)
+		if pending[i].Kind == turnwirev1.InputKind_INPUT_KIND_CLIENT_TOOL {
+			results = append(results, answer)
+		}
+	}
+	slices.SortStableFunc(results, func(a, b *turnwirev1.Answer) int { return cmp.Compare(size(b), size(a)) })
+	for _, result := range results {
+		if excess <= 0 {
+			break
+		}
+		excess -= size(result)
+		result.Answer = &turnwirev1.Answer_Error{Error: tooLarge}
+		excess += size(result)
+	}
 }
 
 // run always gives an answer. If the handler failed, the answer says so too.

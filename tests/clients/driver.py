@@ -41,6 +41,10 @@ def handlers(job, report, cancel=None):
         note("explode")
         raise HandlerError("no signal 📡")
 
+    def flood(size: int):
+        note("flood")
+        return "é" * (size // 2)
+
     async def linger():
         note("linger")
         try:
@@ -61,7 +65,7 @@ def handlers(job, report, cancel=None):
         raise HandlerError("no signal 📡")
 
     options = {
-        "tools": {"tools": [locate, explode, linger]},
+        "tools": {"tools": [locate, explode, flood, linger]},
         "approve": {"approve": decide("approve")},
         "decline": {"approve": decide("decline")},
         "interrupt": {"on_interrupt": interrupt},

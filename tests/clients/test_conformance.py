@@ -133,13 +133,13 @@ async def test_scenario(name, language, scripted_server, stub):
         "results": lambda: sorted(
             filter(None, (e.result_summary or e.error_summary for e in events))
         ),
+        "summaries": lambda: report["summaries"],
         "text": lambda: text,
         "withdrawn": lambda: [withdrawn for _, withdrawn in report["changes"] if withdrawn],
     }
-    for key in expect.keys() - {"outcome", "error", "summaries", "turns", "handled"}:
-        assert observe[key]() == expect[key]
-    if "summaries" in expect:
-        assert report["summaries"] == [expand(summary) for summary in expect["summaries"]]
+    for key in expect.keys() - {"outcome", "error", "turns", "handled"}:
+        are_summaries = key in ("summaries", "results")
+        assert observe[key]() == (list(map(expand, expect[key])) if are_summaries else expect[key])
 
 
 async def test_a_repeat_gives_the_rest_of_its_turn(language, scripted_server, stub):

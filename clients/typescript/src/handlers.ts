@@ -7,6 +7,10 @@ import {
 } from "./gen/turnwire/v1/chat_pb.js";
 import { InputKind, type InputRequest } from "./gen/turnwire/v1/events_pb.js";
 
+// A server's default limit on a request, less room for the request's ids.
+const ROOM = 20 * 1024 * 1024 - 1024;
+const TOO_LARGE = "The result is too large to send: a turn's answers may have 20 MiB in all.";
+
 export interface HandlerContext {
   /** Its `id` is the call's, and can serve as an idempotency key. */
   request: InputRequest;
@@ -56,7 +60,27 @@ export async function answer(
   const isCall = ({ kind }: InputRequest) => kind === InputKind.CLIENT_TOOL;
   const answers: Answer[] = [];
   for (const request of pending) if (!isCall(request)) answers.push(await answerOne(request));
-  return [...answers, ...(await Promise.all(pending.filter(isCall).map(answerOne)))];
+  const results = await Promise.all(pending.filter(isCall).map(answerOne));
+  fit(results, ROOM - size(...answers));
+  return [...answers, ...results];
+}
+
+/** Turns the largest results into errors until the rest fit one request. */
+function fit(results: Answer[], room: number): void {
+  let excess = size(...results) - room;
+  if (excess <= 0) return;
+  for (const result of [...results].sort((a, b) => size(b) - size(a))) {
+    excess -= size(result);
+    result.answer = { case: "error", value: TOO_LARGE };
+    excess += size(result);
+    if (excess <= 0) return;
+  }
+}
+
+function size(...answers: Answer[]): number {
+  // With room for each one's tags and lengths.
+  const bytes = ({ id, answer }: Answer) => Buffer.byteLength(`${id}${answer.value}`) + 16;
+  return answers.reduce((sum, answer) => sum + bytes(answer), 0);
 }
 
 function find(handlers: Handlers, request: InputRequest): Handler | undefined {

@@ -60,6 +60,13 @@ function handlers(job: Job, { handled }: Report, linger?: () => unknown): turnwi
       },
     },
     explode: { run: fail("explode") },
+    flood: {
+      parameters: { type: "object" },
+      run({ size }: { size: number }) {
+        handled.push("flood");
+        return "é".repeat(size / 2);
+      },
+    },
     linger: {
       async run(_, { signal }) {
         handled.push("linger");

@@ -12,6 +12,10 @@ from turnwire import v1
 Handler = Callable[[v1.InputRequest], object]
 Approver = Callable[[v1.InputRequest], bool | Awaitable[bool]]
 
+# A server's default limit on a request, less room for the request's ids.
+_ROOM = 20 * 1024 * 1024 - 1024
+_TOO_LARGE = "The result is too large to send: a turn's answers may have 20 MiB in all."
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -71,7 +75,9 @@ class Handlers:
         questions = [item for item in pending if item.kind != v1.INPUT_KIND_CLIENT_TOOL]
         calls = [item for item in pending if item.kind == v1.INPUT_KIND_CLIENT_TOOL]
         answers = [await self._answer(question) for question in questions]
-        return answers + await asyncio.gather(*map(self._answer, calls))
+        results = await asyncio.gather(*map(self._answer, calls))
+        _fit(results, _ROOM - sum(map(_size, answers)))
+        return answers + results
 
     def _handler(self, request: v1.InputRequest) -> Handler | None:
         match request.kind:
@@ -101,6 +107,22 @@ class Handlers:
                 raise
             cause = str(error).encode(errors="replace").decode() or type(error).__name__
             return v1.Answer(id=request.id, error=cause)
+
+
+def _fit(results: Sequence[v1.Answer], room: int) -> None:
+    """Turns the largest results into errors until the rest fit one request."""
+    excess = sum(map(_size, results)) - room
+    for result in sorted(results, key=_size, reverse=True):
+        if excess <= 0:
+            break
+        excess -= _size(result)
+        result.error = _TOO_LARGE
+        excess += _size(result)
+
+
+def _size(answer: v1.Answer) -> int:
+    # With room for its tag and length.
+    return answer.ByteSize() + 8
 
 
 async def _call(function: Callable[..., object], /, *args: object, **keywords: object) -> object:

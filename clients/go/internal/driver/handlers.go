@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 	"sync"
 
 	"turnwire.invalid/turnwire"
@@ -28,6 +29,10 @@ func (j job) options(r *report, linger func()) (options []turnwire.ChatOption) {
 		turnwire.NewTool("explode", "", "", func(context.Context, struct{}) (any, error) {
 			note("explode")
 			return nil, errHandler
+		}),
+		turnwire.NewTool("flood", "", `{"type": "object"}`, func(_ context.Context, in struct{ Size int }) (string, error) {
+			note("flood")
+			return strings.Repeat("é", in.Size/2), nil
 		}),
 		turnwire.NewTool("linger", "", "", func(ctx context.Context, _ struct{}) (any, error) {
 			note("linger")
