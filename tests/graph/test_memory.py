@@ -19,7 +19,7 @@ from tests.auth.support import KEYS, with_headers
 from tests.graph.support import ScriptedChat, asks, chain, says, tool_loop
 from tests.support.process import ServerProcess
 from tests.support.turns import connect, eventually, served
-from turnwire import Agent, Auth, GraphAgent, Router, SetupError, v1
+from turnwire import Agent, Auth, FunctionAgent, GraphAgent, Router, SetupError, v1
 from turnwire.agents.graph.savers import list_checkpoints
 from turnwire.events import kinds
 from turnwire.testing import Call, ScriptedModel, Wait
@@ -110,6 +110,38 @@ async def test_a_delete_after_a_restart_reaches_a_graph_that_a_function_names(tm
     assert list(saver.list(None))
     async with served(front, store=tmp_path / "store.db") as caller:
         await caller.delete("s")
+    assert not list(saver.list(None))
+
+
+@pytest.mark.parametrize("routed", [False, True])
+async def test_a_checkpointer_that_a_delete_would_miss_is_refused_until_listed(routed, tmp_path):
+    saver = InMemorySaver()
+    graph = chain(Counting, saver, count=count)
+    team = [Router(ScriptedModel("a", "a"), {"a": graph, "b": graph}) if routed else graph]
+
+    async def front(turn):
+        await turn.hand_off(team[0])
+
+    async with served(front) as caller:
+        error = (await caller.chat()).outcome.error
+    assert ("hands_off_to" in error.message, list(saver.list(None))) == (True, [])
+    agent = FunctionAgent(front, hands_off_to=team)
+    async with served(agent, store=tmp_path / "store.db") as caller:
+        await caller.chat(session_id="s")
+    assert list(saver.list(None))
+    async with served(agent, store=tmp_path / "store.db") as caller:
+        await caller.delete("s")
+    assert not list(saver.list(None))
+
+
+async def test_a_sub_agent_uses_no_checkpointer_and_need_not_be_listed():
+    saver = InMemorySaver()
+
+    async def front(turn):
+        return await turn.call(chain(Counting, saver, count=count), "Count.")
+
+    async with served(front) as caller:
+        assert (await caller.chat()).tool_ends[0].result_summary == "1"
     assert not list(saver.list(None))
 
 

@@ -2,12 +2,12 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from turnwire import v1
-from turnwire.agents.adopt import as_agent, is_graph
+from turnwire.agents.adopt import AnyAgent, as_agent, is_graph
 from turnwire.agents.base import BaseAgent, ServedAgent
 from turnwire.agents.context import ToolError
 from turnwire.agents.endings import Ending, Paused
@@ -25,6 +25,9 @@ class FunctionAgent(BaseAgent):
 
     function: Callable[[Turn], Awaitable[str | None]]
     """Text that it returns is said last. Its docstring is the default `description`."""
+    _: KW_ONLY
+    hands_off_to: Sequence[AnyAgent] = ()
+    """Agents to set up at start-up, as one that leads to a graph's checkpointer must be."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,11 +37,15 @@ class FunctionAgent(BaseAgent):
             raise SetupError("an agent's function must take one argument, the Turn") from None
         if not inspect.iscoroutinefunction(self.function):
             raise SetupError("an agent's function must be async")
+        if not isinstance(self.hands_off_to, list | tuple):
+            raise SetupError("hands_off_to must be a list of agents")
         if not self.description and inspect.isroutine(self.function):
             object.__setattr__(self, "description", inspect.getdoc(self.function) or "")
 
     def serve(self, resources: Resources) -> ServedAgent:
         # A checkpointer must be known from the start, so that a delete reaches its threads.
+        for agent in self.hands_off_to:
+            as_agent(agent, "each of hands_off_to").serve(resources)
         if inspect.isfunction(self.function):
             named = inspect.getclosurevars(self.function)
             for value in (*named.nonlocals.values(), *named.globals.values()):

@@ -36,6 +36,8 @@ class Resources:
     def __init__(self) -> None:
         self.own_keys = tuple(keys_in_environment())
         self.keepers: dict[Hashable, SessionKeeper] = {}
+        """Complete once it has `started`: one found later would be unknown after a restart."""
+        self.started = False
         self.observers: list[Observer] = []
         self.tool_threads = ToolThreads()
         self._resolve = cache(resolve_model)
@@ -69,6 +71,7 @@ class Resources:
             await asyncio.shield(self._starts[id(resource)])
         for finish_setup in after_start:
             finish_setup()
+        self.started = True
 
     async def aclose(self) -> None:
         for start in self._starts.values():

@@ -16,6 +16,7 @@ from turnwire.agents.endings import Ending, Paused
 from turnwire.agents.graph.messages import MESSAGES
 from turnwire.agents.graph.parts import Graph, parts_of
 from turnwire.agents.graph.running import GraphRun, Setup
+from turnwire.agents.graph.savers import Saver
 from turnwire.agents.graph.threads import OpenSaver, Threads
 from turnwire.agents.graph.tool_nodes import separate_calls
 from turnwire.agents.output import OutputSchema
@@ -29,6 +30,10 @@ from turnwire.models.messages import UserMessage
 MAX_STEPS = 100
 # LangGraph and its prebuilt agents set a limit of about this to mean none.
 _NO_LIMIT = 9_999
+_UNKNOWN_CHECKPOINTER = (
+    "this graph's checkpointer was not known at start-up, so DeleteSession could miss its threads:"
+    " list the graph, or the agent that leads to it, in FunctionAgent(function, hands_off_to=[...])"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +97,15 @@ class _ServedGraph(ServedAgent):
         for node in parts.tool_nodes:
             separate_calls(node)
         self.specs = parts.tools
+        own = graph.checkpointer
+        saver = agent.checkpointer or (own if isinstance(own, BaseCheckpointSaver) else None)
+        threads = None if saver is None else _threads(agent, saver, resources)
+        self._lacks_threads = saver is not None and threads is None
         own_limit = (graph.config or {}).get("recursion_limit", _NO_LIMIT)
         self._setup = Setup(
             # False would also turn down the stand-in that lets it pause.
-            graph.copy({"checkpointer": None}) if graph.checkpointer is False else graph,
-            _threads(agent, resources),
+            graph.copy({"checkpointer": None}) if own is False else graph,
+            threads,
             frozenset(agent.thinking_nodes),
             frozenset(agent.hidden_nodes),
             agent.max_steps or (own_limit if own_limit < _NO_LIMIT else MAX_STEPS),
@@ -118,6 +127,9 @@ class _ServedGraph(ServedAgent):
         return False
 
     async def work(self, scope: Scope, state: bytes | None) -> Ending | Paused:
+        # A sub-agent uses no checkpointer.
+        if self._lacks_threads and not scope.parent_id:
+            raise SetupError(_UNKNOWN_CHECKPOINTER)
         try:
             # A router admits what any of its routes can do.
             self.check(scope.conversation.request, scope.thinking, scope.output)
@@ -150,15 +162,13 @@ def _input_keys(graph: Graph) -> Collection[str]:
     return builder.schemas[builder.input_schema] if builder else graph.channels
 
 
-def _threads(agent: GraphAgent, resources: Resources) -> Threads | None:
-    own = agent.graph.checkpointer
-    saver = agent.checkpointer or (own if isinstance(own, BaseCheckpointSaver) else None)
-    if saver is None:
+def _threads(agent: GraphAgent, saver: Saver | OpenSaver, resources: Resources) -> Threads | None:
+    """None if it is too late for the server to take the checkpointer on."""
+    key = id(saver), agent.thread_suffix
+    if resources.started and key not in resources.keepers:
         return None
     state_keys = frozenset(agent.graph.stream_channels_list)
-    threads = resources.keepers.setdefault(
-        (id(saver), agent.thread_suffix), Threads(saver, agent.thread_suffix, state_keys)
-    )
+    threads = resources.keepers.setdefault(key, Threads(saver, agent.thread_suffix, state_keys))
     assert isinstance(threads, Threads)
     if threads.state_keys != state_keys:
         raise SetupError(
