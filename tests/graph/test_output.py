@@ -10,6 +10,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
@@ -140,6 +141,33 @@ async def test_a_returned_message_is_shown_once_in_each_turn(update, saver_or_no
         for _ in range(2):
             events = await caller.chat(session_id="s")
             assert (events.text, events.model_calls) == ("Fixed.", [])
+
+
+@pytest.mark.parametrize("kind", ["constant", "constant with an id", "made on first use"])
+async def test_a_message_object_that_is_reused_is_shown_in_each_turn(kind, saver_or_none):
+    kept = {"constant": [AIMessage("Hi")], "constant with an id": [AIMessage("Hi", id="1")]}
+
+    def greet(state):
+        return {"messages": kept.setdefault(kind, [AIMessage("Hi")])}
+
+    def copy(state):
+        return {"messages": [message.model_copy() for message in state["messages"]]}
+
+    inner = chain(before=copy, greet=greet, after=copy, echo=lambda state: state)
+    async with served(chain(checkpointer=saver_or_none, inner=inner)) as caller:
+        assert [(await caller.chat(session_id="s")).text for _ in range(3)] == ["Hi"] * 3
+
+
+async def test_a_constant_with_an_id_is_shown_after_a_restart(tmp_path):
+    saver = InMemorySaver()
+
+    def app():
+        greeting = AIMessage("Hi", id="1")
+        return chain(checkpointer=saver, greet=lambda state: {"messages": [greeting]})
+
+    for _ in range(2):
+        async with served(app(), store=tmp_path / "db") as caller:
+            assert (await caller.chat(session_id="s")).text == "Hi"
 
 
 async def test_a_cached_node_is_shown():

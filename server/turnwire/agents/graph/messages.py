@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.types import Command, Overwrite
@@ -12,6 +13,12 @@ from turnwire.events.ids import new_id
 from turnwire.models.messages import AssistantMessage, Attachment, Message, UserMessage
 
 MESSAGES = "messages"
+
+AUTHORED: WeakValueDictionary[int, BaseMessage] = WeakValueDictionary()
+"""By `id()`, the message objects that a graph's own code made, and may return again and again.
+
+LangGraph writes an id into such an object, so only identity tells it from a copy of an old message.
+"""
 
 
 def to_langchain(messages: Iterable[Message]) -> list[BaseMessage]:

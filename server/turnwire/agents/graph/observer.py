@@ -7,7 +7,13 @@ from hashlib import blake2b
 from typing import Any, Literal
 from uuid import UUID
 
-from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt, ParentCommand
 
@@ -15,7 +21,7 @@ from turnwire import v1
 from turnwire.agents.calling import FINISH_REASONS
 from turnwire.agents.endings import Ending
 from turnwire.agents.graph.calls import Calls, OpenCall
-from turnwire.agents.graph.messages import messages_in
+from turnwire.agents.graph.messages import AUTHORED, messages_in
 from turnwire.agents.graph.replies import ReplyWriter, as_model_error, finish_of
 from turnwire.agents.loop.calls import sendable
 from turnwire.agents.scope import Scope
@@ -117,10 +123,9 @@ class Observer:
             if TAG_HIDDEN not in tags:
                 self._nodes.add(run_id)
                 for message in messages_in(state):
+                    self._met[id(message)] = message
                     if message_id := getattr(message, "id", None):
                         self._given.add(message_id)
-                    else:
-                        self._met[id(message)] = message
         self._places[run_id] = place
 
     async def chain_ended(self, run_id: UUID, output: object) -> None:
@@ -140,10 +145,13 @@ class Observer:
         """Shows the messages in a node's update that nothing has shown yet."""
         for message in messages_in(update):
             message_id = getattr(message, "id", None)
-            if id(message) in self._met or message_id in self._given or message_id in self.known:
+            is_old = message_id in self._given or message_id in self.known
+            if id(message) in self._met or (is_old and id(message) not in AUTHORED):
                 continue
             self._meet(message)
-            if isinstance(message, dict | tuple):
+            if isinstance(message, BaseMessage):
+                AUTHORED[id(message)] = message
+            elif isinstance(message, dict | tuple):
                 try:
                     [message] = convert_to_messages([message])
                 except (ValueError, KeyError, NotImplementedError):

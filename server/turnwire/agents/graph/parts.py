@@ -10,6 +10,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -17,6 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from pydantic import PydanticUserError, SecretStr
 
+from turnwire.agents.graph.messages import AUTHORED
 from turnwire.models.base import ToolSpec
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -45,6 +47,7 @@ def parts_of(graph: Graph) -> Parts:
         keys = {item.get_secret_value() for item in held if issubclass(type(item), SecretStr)}
         # A model that a node makes as it runs takes its key from here.
         keys |= {value for name, value in os.environ.items() if name.endswith("_API_KEY")}
+        AUTHORED.update({id(item): item for item in held if BaseMessage in type(item).__mro__})
         tool_nodes = [item for item in held if ToolNode in type(item).__mro__]
         _found[graph] = Parts(
             frozenset(name for item in held if Pregel in type(item).__mro__ for name in item.nodes),
