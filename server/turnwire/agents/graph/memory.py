@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from itertools import takewhile
-from typing import Any, Final, Self
+from typing import Any, Final, Literal, Self
 
 import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -11,9 +11,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.checkpoint.base import CheckpointTuple
 
+from turnwire.agents.graph.holding import HoldingSaver
 from turnwire.agents.graph.messages import messages_in, to_langchain, tool_message
 from turnwire.agents.graph.parts import Graph
-from turnwire.agents.graph.savers import FencedSaver, ScratchSaver, address, ask
+from turnwire.agents.graph.savers import FencedSaver, Saver, ScratchSaver, address, ask
 from turnwire.agents.graph.threads import MEMO_KEY, TURN_KEY, Mark, Threads, read_mark
 from turnwire.agents.scope import Scope
 from turnwire.events.ids import new_id
@@ -36,6 +37,9 @@ class HistoryMemory:
         self.metadata: dict[str, str] = {}
         self._scope = scope
 
+    def restore(self, checkpoints: dict[str, Any], memo: str) -> None:
+        self.checkpoints.update(checkpoints)
+
     async def begin(self, graph: Graph) -> list[BaseMessage]:
         await self.resume()
         return to_langchain(self._scope.conversation.prompt())
@@ -57,6 +61,9 @@ class HistoryMemory:
     async def undo(self, graph: Graph) -> None:
         pass
 
+    async def release(self) -> None:
+        pass
+
     def finish(self) -> None:
         pass
 
@@ -64,21 +71,25 @@ class HistoryMemory:
 class ThreadMemory:
     """For a graph with a checkpointer: it is given what its thread lacks."""
 
-    durability = None
-
     def __init__(
         self, scope: Scope, thread_id: str, saver: FencedSaver, latest: Any, memo: str
     ) -> None:
         memos = scope.conversation.memos
         self.thread_id = thread_id
-        self.saver = saver
+        self.saver: Saver = saver
+        self.durability: Literal["exit"] | None = None
         self.checkpoints: dict[str, Any] = {}
+        """The writes that are held back, which a pause must keep."""
+        self._fenced = saver
         self._scope = scope
         self._latest: CheckpointTuple | None = latest
         self._base: str = latest.checkpoint["id"] if latest else ""
         self._mark = self._earlier_mark = read_mark(memos, memo)
         self.memo = memo if self._mark else new_id("graph")
-        self.metadata = {MEMO_KEY: self.memo, TURN_KEY: scope.run.context.turn_id}
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {MEMO_KEY: self.memo, TURN_KEY: self._scope.run.context.turn_id}
 
     @classmethod
     async def open(cls, scope: Scope, threads: Threads, is_over: Callable[[], bool]) -> Self:
@@ -93,9 +104,28 @@ class ThreadMemory:
             latest = None
         return cls(scope, thread_id, saver, latest, memo)
 
+    def hold(self) -> None:
+        """Lets nothing reach the thread before `release`, as if no run had begun."""
+        self.saver, self.durability = HoldingSaver(self._fenced, self.checkpoints), "exit"
+
+    async def release(self) -> None:
+        if isinstance(self.saver, HoldingSaver):
+            await self.saver.release()
+
+    def restore(self, checkpoints: dict[str, Any], memo: str) -> None:
+        """Takes the writes that were held when a run paused."""
+        if checkpoints:
+            self.checkpoints.update(checkpoints)
+            self.hold()
+            if self._mark is None:
+                # Before its first write, a thread cannot name its memo.
+                self.memo, self._mark = memo, read_mark(self._scope.conversation.memos, memo)
+
     def can_resume(self, memo: str) -> bool:
         """Another server's checkpointer may hold an older thread of the same session."""
-        return memo == self.memo and self._mark is not None and self._base != self._mark.input_base
+        if memo != self.memo or (mark := self._mark) is None:
+            return False
+        return self._base == mark.base if self.checkpoints else self._base != mark.input_base
 
     async def follow_up(self, notes: list[Message]) -> list[BaseMessage]:
         self._latest = latest = await self.saver.aget_tuple(address(self.thread_id))
@@ -108,7 +138,7 @@ class ThreadMemory:
     async def undo(self, graph: Graph) -> None:
         """Puts the thread back to where it was before `begin`."""
         if not self._base:
-            await ask(self.saver.saver, "delete_thread", self.thread_id)
+            await ask(self._fenced.saver, "delete_thread", self.thread_id)
             return
         await graph.aupdate_state(self._at_base(), None, as_node="__copy__")
         self._remember(self._earlier_mark or Mark("", self._base, 0, 0, end=0))
@@ -153,7 +183,8 @@ class ThreadMemory:
         # The thread must never be ahead of what the session durably knows of it.
         self._remember(mark)
         await self._scope.run.queue.committed()
-        self.saver.latest.append(self._latest)
+        if not self.checkpoints:
+            self._fenced.latest.append(self._latest)
 
     def _remember(self, mark: Mark) -> None:
         self._mark = mark

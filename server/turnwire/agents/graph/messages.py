@@ -13,6 +13,7 @@ from turnwire.events.ids import new_id
 from turnwire.models.messages import AssistantMessage, Attachment, Message, UserMessage
 
 MESSAGES = "messages"
+STRUCTURED = "structured_response"
 
 AUTHORED: WeakValueDictionary[int, BaseMessage] = WeakValueDictionary()
 """By `id()`, the message objects that a graph's own code made, and may return again and again.
@@ -49,20 +50,36 @@ def tool_message(call_id: str, name: str, content: str, failed: bool) -> ToolMes
 
 def messages_in(update: object) -> list[Any]:
     """What a state, or a node's update of it, has under `messages`, in whatever form."""
-    if isinstance(update, Command):
-        update = dict(update.update) if isinstance(update.update, list | tuple) else update.update
+    update = _unwrapped(update)
     if isinstance(update, list | tuple):
         return [
             message
             for part in update
             for message in ([part] if isinstance(part, BaseMessage) else messages_in(part))
         ]
-    value = update.get(MESSAGES) if isinstance(update, Mapping) else getattr(update, MESSAGES, None)
-    if isinstance(value, Overwrite):
-        value = value.value
+    value = _field(update, MESSAGES)
     if isinstance(value, tuple) and value and not isinstance(value[0], str):
         return list(value)
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def structured_in(update: object) -> list[object]:
+    """What a node's update has under `structured_response`."""
+    update = _unwrapped(update)
+    if isinstance(update, list | tuple):
+        return [value for part in update for value in structured_in(part)]
+    return [] if (value := _field(update, STRUCTURED)) is None else [value]
+
+
+def _unwrapped(update: object) -> object:
+    if isinstance(update, Command):
+        return dict(update.update) if isinstance(update.update, list | tuple) else update.update
+    return update
+
+
+def _field(update: object, name: str) -> Any:
+    value = update.get(name) if isinstance(update, Mapping) else getattr(update, name, None)
+    return value.value if isinstance(value, Overwrite) else value
 
 
 def pieces(message: BaseMessage) -> Iterator[tuple[bool, str]]:

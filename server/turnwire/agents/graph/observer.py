@@ -21,13 +21,14 @@ from turnwire import v1
 from turnwire.agents.calling import FINISH_REASONS
 from turnwire.agents.endings import Ending
 from turnwire.agents.graph.calls import Calls, OpenCall
-from turnwire.agents.graph.messages import AUTHORED, messages_in
+from turnwire.agents.graph.messages import AUTHORED, messages_in, structured_in
 from turnwire.agents.graph.replies import ReplyWriter, as_model_error, finish_of
 from turnwire.agents.loop.calls import sendable
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import Stream
 from turnwire.models.base import Finish
 from turnwire.models.messages import AssistantMessage
+from turnwire.scrubbing.serializing import to_json
 
 _REASONS = {
     "stop": v1.TURN_END_REASON_COMPLETED,
@@ -87,6 +88,7 @@ class Observer:
         self._broken: dict[str, tuple[Stream, v1.TurnError]] = {}
         self._tools: dict[UUID, OpenCall | None] = {}
         self._given: set[str] = set()
+        self._passed: set[str] = set()
         # Holds the objects too, so that no `id()` is reused while it is listed.
         self._met: dict[int, object] = {}
 
@@ -130,11 +132,16 @@ class Observer:
 
     async def chain_ended(self, run_id: UUID, output: object) -> None:
         if run_id == self._root:
-            self.output = output
+            # A message that came with answers begins a second run.
+            self.output, self._root = output, None
         elif run_id in self._nodes:
             place = self._places[run_id]
             if broken := self._broken.pop(place.tasks[-1], None):
                 broken[0].cut(broken[1])
+            # A node's update is checkpointed once this returns.
+            if self.scope.guardrails.output and place.shown_as != "nothing":
+                for value in structured_in(output):
+                    await self.guard_value(value)
             await self.returned(place, output)
 
     async def chain_failed(self, run_id: UUID, error: BaseException) -> None:
@@ -160,6 +167,13 @@ class Observer:
                 await self.say(place, message)
             elif isinstance(message, ToolMessage):
                 await self.calls.finish(self.calls.find(message.tool_call_id, None, None), message)
+
+    async def guard_value(self, value: object) -> None:
+        """Has the output guardrails judge a structured answer, once."""
+        scope = self.scope
+        if scope.guardrails.output and (text := to_json(value)) not in self._passed:
+            await scope.guard(scope.guardrails.output, text)
+            self._passed.add(text)
 
     async def say(self, place: Place, message: AIMessage) -> None:
         """Shows a whole message, less what its node has shown under another id."""

@@ -28,6 +28,7 @@ from turnwire.agents.graph import tool_nodes
 from turnwire.agents.graph.callbacks import BlockingToolError, Handler
 from turnwire.agents.graph.calls import Calls, OpenCall, SavedCall
 from turnwire.agents.graph.memory import HistoryMemory, ThreadMemory
+from turnwire.agents.graph.messages import STRUCTURED
 from turnwire.agents.graph.observer import Observer, Place
 from turnwire.agents.graph.parts import Graph
 from turnwire.agents.graph.threads import Threads
@@ -120,10 +121,12 @@ class GraphRun:
         if setup.threads and not scope.parent_id:
             handler = self._handler
             memory = await ThreadMemory.open(scope, setup.threads, lambda: handler.over)
+            if setup.output and scope.guardrails.output:
+                memory.hold()
         # The checkpointer's own serializer may encrypt, or know more types.
         serde = (setup.graph._apply_checkpointer_allowlist(memory.saver) or memory.saver).serde
         checkpoints, *kept = serde.loads_typed(saved.objects) if saved.objects else ({}, {}, {})
-        memory.checkpoints.update(checkpoints)
+        memory.restore(checkpoints, saved.memo)
         tool_runs = tool_nodes.ToolRuns(*kept)
 
         if saved.questions and not memory.can_resume(saved.memo):
@@ -159,6 +162,7 @@ class GraphRun:
             return await self._pause(memory, tool_runs, state)
         left_calls_open = self._calls.close()
         ending = await self._conclude()
+        await memory.release()
         if not left_calls_open:
             memory.finish()
         return ending
@@ -235,7 +239,7 @@ class GraphRun:
             if is_cached:
                 await self._observer.returned(self._observer.node_place(Place(), node, node), value)
             if isinstance(value, dict):
-                self._structured = value.get("structured_response", self._structured)
+                self._structured = value.get(STRUCTURED, self._structured)
 
     async def _conclude(self) -> Ending:
         observer, scope = self._observer, self._scope
@@ -247,8 +251,8 @@ class GraphRun:
                 self._structured = answer
         if self._structured is None or observer.ending.reason != v1.TURN_END_REASON_COMPLETED:
             return observer.ending
-        await scope.guard(scope.guardrails.output, output_json := to_json(self._structured))
-        return judge_answer(scope.run, _ANY_JSON, output_json)
+        await observer.guard_value(self._structured)
+        return judge_answer(scope.run, _ANY_JSON, to_json(self._structured))
 
     async def _pause(
         self,

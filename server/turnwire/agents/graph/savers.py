@@ -41,35 +41,58 @@ async def list_checkpoints(
 
 
 def _reads(method: str) -> tuple[Any, Any]:
-    def read(self: "FencedSaver", *args: Any, **kwargs: Any) -> Any:
+    def read(self: "RelaySaver", *args: Any, **kwargs: Any) -> Any:
         return getattr(self.saver, method)(*args, **kwargs)
 
-    async def aread(self: "FencedSaver", *args: Any, **kwargs: Any) -> Any:
+    async def aread(self: "RelaySaver", *args: Any, **kwargs: Any) -> Any:
         return await ask(self.saver, method, *args, **kwargs)
 
     return read, aread
 
 
-class FencedSaver(BaseCheckpointSaver[Any]):
-    """One run's way to a checkpointer, sync or async. It starts no write once the run is over."""
+class RelaySaver(BaseCheckpointSaver[Any]):
+    """Reads from another checkpointer, sync or async. What it does with writes is a subclass's."""
+
+    def __init__(self, saver: Saver) -> None:
+        self.saver = saver
+        self.serde = saver.serde
+
+    get_tuple, aget_tuple = _reads("get_tuple")
+    get_transcript, aget_transcript = _reads("get_transcript")
+    get_delta_channel_history, aget_delta_channel_history = _reads("get_delta_channel_history")
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self.saver.get_next_version(current, channel)
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
+        clone = copy.copy(self)
+        clone.saver = self.saver.with_allowlist(extra_allowlist)
+        clone.serde = clone.saver.serde
+        return clone
+
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[Any]:
+        for item in await list_checkpoints(self.saver, config, **options):
+            yield item
+
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
+        return self.saver.list(config, **options)
+
+
+class FencedSaver(RelaySaver):
+    """One run's way to a checkpointer. It starts no write once the run is over."""
 
     def __init__(
         self, saver: Saver, is_over: Callable[[], bool], writing: set[Future[None]]
     ) -> None:
         """`writing` gets the writes that are under way, for whoever must wait them out."""
-        self.saver = saver
-        self.serde = saver.serde
+        super().__init__(saver)
         self.latest: list[CheckpointTuple | None] = []
         """The thread's latest checkpoint, if it was just read. It answers the next read."""
         self._is_over = is_over
         self._writing = writing
 
-    get_tuple, _aget_tuple = _reads("get_tuple")
-    get_transcript, aget_transcript = _reads("get_transcript")
-    get_delta_channel_history, aget_delta_channel_history = _reads("get_delta_channel_history")
-
     async def aget_tuple(self, config: RunnableConfig) -> Any:
-        return self.latest.pop() if self.latest else await self._aget_tuple(config)
+        return self.latest.pop() if self.latest else await super().aget_tuple(config)
 
     def put(self, config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
         with self._write() as allowed:
@@ -92,22 +115,6 @@ class FencedSaver(BaseCheckpointSaver[Any]):
         with self._write() as allowed:
             if allowed:
                 await ask(self.saver, "put_writes", config, writes, task_id, task_path)
-
-    def get_next_version(self, current: Any, channel: None) -> Any:
-        return self.saver.get_next_version(current, channel)
-
-    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
-        clone = copy.copy(self)
-        clone.saver = self.saver.with_allowlist(extra_allowlist)
-        clone.serde = clone.saver.serde
-        return clone
-
-    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[Any]:
-        for item in await list_checkpoints(self.saver, config, **options):
-            yield item
-
-    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
-        return self.saver.list(config, **options)
 
     @contextmanager
     def _write(self) -> Iterator[bool]:
@@ -142,8 +149,12 @@ class ScratchSaver(BaseCheckpointSaver[int]):
             copy_checkpoint(entry["checkpoint"]),
             entry["metadata"],
             address(thread_id, namespace, entry["parent"]) if entry["parent"] else None,
-            [tuple(write) for write in entry["writes"].values()],
+            self.writes_on(namespace, checkpoint_id),
         )
+
+    def writes_on(self, namespace: str, checkpoint_id: str) -> list[Any]:
+        entry = self.kept.get(namespace, {}).get(checkpoint_id, {})
+        return [tuple(write) for write in entry.get("writes", {}).values()]
 
     def put(
         self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
