@@ -14,7 +14,7 @@ LAYERS = [
     {"turns", "auth"},
     {"agents", "store"},
     {"models", "events", "scrubbing"},
-    {"limits", "addresses", "own_keys"},
+    {"limits", "addresses", "own_keys", "proxies"},
     {"caller", "errors", "v1"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}

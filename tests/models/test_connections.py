@@ -21,7 +21,7 @@ from tests.support.providers import (
 from tests.support.providers.chat import chunk
 from tests.support.turns import eventually
 from turnwire import SetupError
-from turnwire.models.wire.proxies import proxy_for
+from turnwire.proxies import proxy_for
 from turnwire.testing import Wait
 
 

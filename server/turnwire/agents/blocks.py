@@ -7,7 +7,7 @@ from typing import Any
 from turnwire.events import kinds
 from turnwire.events.kinds import Kind
 from turnwire.events.queue import Block, EventQueue
-from turnwire.scrubbing import REDACTED, Redactor, Secrets
+from turnwire.scrubbing import REDACTED, Redactor, Secrets, well_formed
 
 BlockKinds = tuple[Kind, Kind, Kind]
 
@@ -16,11 +16,6 @@ THINKING = (kinds.THINKING_START, kinds.THINKING_DELTA, kinds.THINKING_END)
 CALL = (kinds.TOOL_CALL_START, kinds.TOOL_CALL_DELTA, kinds.TOOL_CALL_END)
 
 _HARMLESS_PREFIX = 3
-
-
-def mend(text: str) -> str:
-    """Joins the halves of surrogate pairs, and replaces any half that is left alone."""
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 class HeldEvents:
@@ -94,7 +89,7 @@ class BlockWriter:
             piece, self._half = self._half + piece, ""
             if "\ud800" <= piece[-1] <= "\udbff":
                 piece, self._half = piece[:-1], piece[-1]
-            piece = mend(piece)
+            piece = well_formed(piece)
         if self._kept is not None:
             self._kept += piece.encode()
         if self._redactor is not None:

@@ -103,7 +103,7 @@ class ModelCaller:
 
     def _fall_back(self, request: ModelRequest, error: ModelError) -> bool:
         """Moves on to the next model that can do what is asked, if there is one."""
-        if error.reason in ("context", "bad_request"):
+        if error.blames_request:
             return False
         for position, model in enumerate(self._models[1:], 1):
             try:

@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from turnwire import v1
 from turnwire.agents.adopt import AnyAgent, as_agent
-from turnwire.agents.blocks import mend
 from turnwire.agents.calling import ModelCaller
 from turnwire.agents.context import ToolError, TurnContext
 from turnwire.agents.endings import Ending, Paused
@@ -21,6 +20,7 @@ from turnwire.agents.tools.execution import Execution
 from turnwire.agents.tools.sub_agent import SubAgent
 from turnwire.models.base import Model, ModelRequest
 from turnwire.models.messages import AssistantMessage, Attachment, ToolCall, UserMessage
+from turnwire.scrubbing import well_formed
 
 T = TypeVar("T")
 _StoredEnding = tuple[int, str, str, bytes | None]
@@ -93,8 +93,8 @@ class Turn:
             resolved = run.resources.model(model)
             await self._start_resources()
             request = ModelRequest(
-                messages=[UserMessage(mend(prompt))],
-                instructions=mend(instructions),
+                messages=[UserMessage(well_formed(prompt))],
+                instructions=well_formed(instructions),
                 silence_timeout=run.limits.model_timeout,
             )
             return await ModelCaller(self._scope, [resolved]).ask(request)
@@ -213,7 +213,7 @@ class Turn:
             self.ending = Ending(text=text)
 
     async def _begin_call(self, name: str, task: str) -> Execution:
-        scope, arguments = self._scope, {"task": mend(task)}
+        scope, arguments = self._scope, {"task": well_formed(task)}
         await scope.guard(scope.guardrails.tool, name, arguments)
         stream = Stream(scope, None)
         stream.arguments(stream.open_call(name), msgspec.json.encode(arguments).decode())

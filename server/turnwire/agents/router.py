@@ -105,7 +105,7 @@ class _ServedRouter(ServedAgent):
             try:
                 route = await self._choose(scope)
             except ModelError as error:
-                if error.reason in ("bad_request", "context"):
+                if error.blames_request:
                     conversation.withdraw_unanswered()
                 return Ending(v1.TURN_END_REASON_ERROR, error=scope.run.model_error(error))
             scope.put_card(scope.make_card("route", {"route": route}))

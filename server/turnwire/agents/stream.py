@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from turnwire import v1
-from turnwire.agents.blocks import CALL, TEXT, THINKING, BlockKinds, BlockWriter, HeldEvents, mend
+from turnwire.agents.blocks import CALL, TEXT, THINKING, BlockKinds, BlockWriter, HeldEvents
 from turnwire.agents.record import ModelCallBegan, write_note
 from turnwire.agents.scope import Scope
 from turnwire.events import kinds
@@ -14,6 +14,7 @@ from turnwire.events.ids import new_id, new_stream_id
 from turnwire.events.queue import Block, EventQueue
 from turnwire.models.base import Usage
 from turnwire.models.messages import AssistantMessage, ToolCall
+from turnwire.scrubbing import well_formed
 
 _LONGEST_TOOL_NAME = 256
 
@@ -76,7 +77,7 @@ class Stream:
     def open_call(self, name: str, provider_id: str = "") -> int:
         if self._writing:
             call, arguments = (
-                ToolCall(new_id("call"), mend(name), "", mend(provider_id)),
+                ToolCall(new_id("call"), well_formed(name), "", well_formed(provider_id)),
                 bytearray(),
             )
             writer = self._begin(CALL, arguments, call.id, shown_name(self._scope, call))

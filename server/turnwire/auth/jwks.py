@@ -12,7 +12,7 @@ from yarl import URL
 
 from turnwire.addresses import is_loopback
 from turnwire.errors import SetupError
-from turnwire.models.wire.proxies import proxy_for
+from turnwire.proxies import proxy_for
 
 logger = logging.getLogger(__name__)
 

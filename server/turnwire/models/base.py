@@ -94,6 +94,11 @@ class ModelError(Exception):
         self.retryable = retryable
         self.retry_after = retry_after
 
+    @property
+    def blames_request(self) -> bool:
+        """Whether the fault is in what was sent, so that sending it again cannot help."""
+        return self.reason in ("bad_request", "context")
+
 
 class UnsupportedError(ModelError):
     """The provider cannot do what the named field of a `ChatRequest` asks."""

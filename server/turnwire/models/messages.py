@@ -26,7 +26,7 @@ class ToolCall(Struct, frozen=True, omit_defaults=True):
     name: str
     """As the model wrote it, so possibly no tool's name."""
     arguments: str
-    """Always the text of a JSON object: `{}` stands in for anything else."""
+    """In a conversation it is a JSON object's text: `{}` stands in for anything else."""
     provider_id: str = ""
     """The provider's own id, which can be empty, repeated, or illegal at other providers."""
 

@@ -2,7 +2,7 @@
 
 from turnwire.scrubbing.known import Redactor
 from turnwire.scrubbing.secrets import Secrets
-from turnwire.scrubbing.spans import REDACTED
+from turnwire.scrubbing.spans import REDACTED, well_formed
 from turnwire.scrubbing.summaries import (
     SUMMARY_LIMIT,
     Presented,
@@ -20,4 +20,5 @@ __all__ = [
     "SummaryPolicy",
     "present_error",
     "present_result",
+    "well_formed",
 ]

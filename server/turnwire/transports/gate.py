@@ -47,7 +47,7 @@ class Gate:
         self._service = service
         self._authenticator = authenticator
         self._quotas = Quotas(limits)
-        self._heartbeat_ms = str(max(1, round(limits.heartbeat_interval * 1000)))
+        self.heartbeat_ms = max(1, round(limits.heartbeat_interval * 1000))
         service.on_health = self.health.set_store_works
 
     async def authenticate(
@@ -100,7 +100,7 @@ class Gate:
         """What `begin` is to send."""
         headers = [
             ("turnwire-session-id", session_id),
-            ("turnwire-heartbeat-ms", self._heartbeat_ms),
+            ("turnwire-heartbeat-ms", str(self.heartbeat_ms)),
         ]
         if turn_id:
             headers.append(("turnwire-turn-id", turn_id))

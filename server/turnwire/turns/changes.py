@@ -24,7 +24,7 @@ from turnwire.turns.repeats import RequestIdentity
 from turnwire.turns.runner import Runner
 from turnwire.turns.tickets import Ticket
 from turnwire.turns.tracking import Tracker
-from turnwire.turns.validation import check_chat
+from turnwire.turns.validation import Ask, check_chat
 
 T = TypeVar("T")
 
@@ -73,12 +73,31 @@ class Changes:
         """Starts or queues the request's turn, or finds the one that it made before."""
         ask = check_chat(request, self._limits)
         owner, ticket = caller.owner, Ticket(new_id("turn"), caller)
-        identity = RequestIdentity(owner, request) if request.request_id else None
-        if identity:
-            ticket.key, ticket.fingerprint = identity.key, identity.fingerprint
+        if not request.request_id:
+            return await self._admit_new(ticket, request, ask, None)
+        identity = RequestIdentity(owner, request)
+        ticket.key, ticket.fingerprint = identity.key, identity.fingerprint
+        if first := await self._first(owner, request, identity):
+            return first
+        if not self._store.peers:
+            return await self._admit_new(ticket, request, ask, identity)
+        # A twin can reach another replica and name another session, or none. So the request id is
+        # held too, like a session, until the store has it.
+        async with AsyncExitStack() as claim:
+            await self.hold_when_free(claim, owner, f"/request/{identity.key.hex()}")
             if first := await self._first(owner, request, identity):
                 return first
-        session_id = request.session_id or new_session_id()
+            log, admitted = await self._admit_new(ticket, request, ask, identity)
+            stored = asyncio.ensure_future(self._tracker.until_stored(log, admitted))
+            try:
+                return log, await asyncio.shield(stored)
+            finally:
+                await asyncio.wait([stored])
+
+    async def _admit_new(
+        self, ticket: Ticket, request: v1.ChatRequest, ask: Ask, identity: RequestIdentity | None
+    ) -> tuple[SessionLog, Ticket]:
+        owner, session_id = ticket.caller.owner, request.session_id or new_session_id()
 
         async def here(log: SessionLog) -> tuple[SessionLog, Ticket]:
             # The wait for the session may have let a twin in.
@@ -93,34 +112,16 @@ class Changes:
             ticket.key = ticket.key or os.urandom(16)
             return _Admit(owner, session_id, ticket, request.SerializeToString())
 
-        async def anywhere() -> tuple[SessionLog, Ticket]:
-            if admitted := await self._at_holder(
-                owner, session_id, here, command, not request.session_id
-            ):
-                return admitted
-            if (log := await self._store.log(owner, session_id)) is None:
-                raise session_not_found(session_id)
-            return log, await self._tracker.find(log, ticket.turn_id, ticket.key)
-
-        if not (identity and self._store.peers):
-            return await anywhere()
-        # A twin can reach another replica and name another session, or none. So the request id is
-        # held too, like a session, until the store has it.
-        async with AsyncExitStack() as claim:
-            await self.hold_when_free(claim, owner, f"/request/{identity.key.hex()}")
-            if first := await self._first(owner, request, identity):
-                return first
-            log, admitted = await anywhere()
-            stored = asyncio.ensure_future(self._tracker.until_stored(log, admitted))
-            try:
-                return log, await asyncio.shield(stored)
-            finally:
-                await asyncio.wait([stored])
+        is_new = not request.session_id
+        if admitted := await self._at_holder(owner, session_id, here, command, is_new):
+            return admitted
+        if (log := await self._store.log(owner, session_id)) is None:
+            raise session_not_found(session_id)
+        return log, await self._tracker.find(log, ticket.turn_id, ticket.key)
 
     async def cancel(self, log: SessionLog, turn_id: str) -> None:
-        async def here(held: SessionLog) -> bool:
+        async def here(held: SessionLog) -> None:
             self._runner.cancel(held, turn_id)
-            return True
 
         owner, session_id = log.row.owner, log.row.id
         await self._at_holder(owner, session_id, here, lambda: _Cancel(owner, session_id, turn_id))
@@ -205,11 +206,11 @@ class Changes:
             raise Refusal(v1.ERROR_REASON_REQUEST_ID_REUSED, message, request_id=request_id)
         return log, ticket
 
-    async def _erase(self, log: SessionLog, command: _Delete) -> bool:
+    async def _erase(self, log: SessionLog, command: _Delete) -> None:
         running, idle_since = self._runner.running.get(log), command.if_idle_since_us
         in_use = idle_since is not None and (running or log.row.active_us >= idle_since)
         if log.row.key != command.key or in_use:
-            return True
+            return
         log.erased = True
         log.wake()
         try:
@@ -223,7 +224,6 @@ class Changes:
             log.erased = False
             raise
         await self._store.erase(log)
-        return True
 
 
 def _request_not_found(request_id: str) -> Refusal:

@@ -1,4 +1,4 @@
-"""Reads a turn that its server left open, and goes on with it or closes it."""
+"""Reads what is left of a turn that its server left open."""
 
 import time
 from typing import Self

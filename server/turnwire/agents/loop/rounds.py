@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Struct
 
 from turnwire import v1
-from turnwire.agents.blocks import mend
 from turnwire.agents.calling import FINISH_REASONS, ModelCaller
 from turnwire.agents.context import TurnContext
 from turnwire.agents.endings import Ending, Interruption, Paused
@@ -28,6 +27,7 @@ from turnwire.models.base import (
     UnsupportedError,
 )
 from turnwire.models.messages import AssistantMessage, Message, UserMessage
+from turnwire.scrubbing import well_formed
 
 # Rounds in a row with the same calls and the same results, after which the loop is stuck.
 MOST_REPEATS = 5
@@ -116,7 +116,7 @@ class Loop:
         try:
             stream, completion = await self._ask()
         except ModelError as error:
-            if error.reason in ("bad_request", "context"):
+            if error.blames_request:
                 conversation.withdraw_unanswered()
             return self._failed(error)
         text, calls = stream.said(), [Asked.of(call) for call in stream.calls()]
@@ -217,4 +217,4 @@ async def _call(
     text = await made if inspect.isawaitable(made) else made
     if not isinstance(text, str):
         raise TypeError(f"instructions must return text, not {type(text).__name__}")
-    return mend(text)
+    return well_formed(text)

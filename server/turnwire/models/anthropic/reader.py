@@ -12,10 +12,8 @@ from turnwire.models.anthropic.versions import traits_of
 from turnwire.models.base import Completion, Finish, ModelError, Usage
 from turnwire.models.output import TEXT, THINKING, Output
 from turnwire.models.replay import Author
-from turnwire.models.wire.codec import decode_leniently, encode
+from turnwire.models.wire.codec import Json, decode_leniently, encode
 from turnwire.models.wire.failures import stream_failure
-
-Json = dict[str, Any]
 
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",

@@ -20,9 +20,7 @@ from turnwire.models.messages import (
 )
 from turnwire.models.replay import Author, CallIds, is_pdf, portable_name
 from turnwire.models.schemas import closed_schema
-from turnwire.models.wire.codec import encode
-
-Json = dict[str, Any]
+from turnwire.models.wire.codec import Json, encode
 
 THOUGHTS = ("thinking", "redacted_thinking")
 MIN_BUDGET = 1024

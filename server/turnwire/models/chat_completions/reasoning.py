@@ -1,8 +1,6 @@
 """Collects the reasoning that a Chat Completions server wants back."""
 
-from typing import Any
-
-Json = dict[str, Any]
+from turnwire.models.wire.codec import Json
 
 _TEXT_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 

@@ -2,15 +2,13 @@
 
 import re
 from itertools import groupby
-from typing import Any
 
 from turnwire.models.base import ModelRequest
 from turnwire.models.messages import AssistantMessage, Attachment, UserMessage
 from turnwire.models.presets import Preset
 from turnwire.models.replay import Author, CallIds, as_url, is_pdf, pdf_name, portable_name
 from turnwire.models.schemas import openai_format
-
-Json = dict[str, Any]
+from turnwire.models.wire.codec import Json
 
 _SHORT_ID = re.compile(r".{1,40}")
 _ANY_ID = re.compile(r".+")

@@ -10,9 +10,9 @@ from msgspec import Struct
 from turnwire.models.base import Completion, Finish, ModelError, Usage
 from turnwire.models.output import TEXT, THINKING, Output
 from turnwire.models.replay import Author
+from turnwire.models.wire.codec import Json
 from turnwire.models.wire.failures import stream_failure
 
-Json = dict[str, Any]
 # An item's type, and its `output_index` or, where a server such as llama.cpp sends none, its id.
 _Key = tuple[str, int | str | None]
 

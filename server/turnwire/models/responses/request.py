@@ -1,15 +1,13 @@
 """Writes a Responses request."""
 
 import re
-from typing import Any
 
 from turnwire.models.base import ModelRequest
 from turnwire.models.messages import AssistantMessage, Attachment, ToolCall, ToolResult, UserMessage
 from turnwire.models.presets import Preset
 from turnwire.models.replay import Author, CallIds, as_url, is_pdf, pdf_name, portable_name
 from turnwire.models.schemas import openai_format
-
-Json = dict[str, Any]
+from turnwire.models.wire.codec import Json
 
 _LEGAL_ID = re.compile(r".{1,64}")
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+Json = dict[str, Any]
+
 _encode = msgspec.json.Encoder().encode
 
 

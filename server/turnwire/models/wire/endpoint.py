@@ -14,10 +14,10 @@ from yarl import URL
 from turnwire.errors import SetupError
 from turnwire.models.base import ModelError, Reply
 from turnwire.models.wire.failures import MAX_ERROR_BYTES, http_failure
-from turnwire.models.wire.proxies import proxy_for
 from turnwire.models.wire.reading import Reader, Reading, Silence
 from turnwire.models.wire.response import Response
 from turnwire.models.wire.sse import Event
+from turnwire.proxies import proxy_for
 
 CONNECT_TIMEOUT = 15.0
 IDLE_CONNECTION_SECONDS = 60.0

@@ -8,9 +8,10 @@ from typing import Generic, Protocol
 import msgspec
 
 from turnwire.models.base import Reply
+from turnwire.models.wire.codec import Json
 from turnwire.models.wire.failures import stream_failure, unfinished_stream
 from turnwire.models.wire.response import Response
-from turnwire.models.wire.sse import Event, EventParser, Json
+from turnwire.models.wire.sse import Event, EventParser
 
 
 class Reader(Protocol[Event]):

@@ -8,11 +8,10 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from turnwire.models.base import ModelError
-from turnwire.models.wire.codec import decode_leniently
+from turnwire.models.wire.codec import Json, decode_leniently
 from turnwire.models.wire.failures import MAX_ERROR_BYTES
 
 Event = TypeVar("Event")
-Json = dict[str, Any]
 
 # The last event of a Responses stream repeats the whole reply.
 MAX_EVENT_BYTES = 32 * 1024 * 1024

@@ -126,7 +126,7 @@ class Connection:
         encoder = EventEncoder()
 
         async def begin(session_id: str, turn_id: str) -> None:
-            started = {"sessionId": session_id, "heartbeatMs": self._heartbeat_ms()}
+            started = {"sessionId": session_id, "heartbeatMs": self._gate.heartbeat_ms}
             started |= {"turnId": turn_id} if turn_id else {}
             await self._send({"id": command.id, "started": started})
 
@@ -136,9 +136,6 @@ class Connection:
 
         await self._gate.stream(self._grant, method, request, begin, send)
         return {"done": True}
-
-    def _heartbeat_ms(self) -> int:
-        return round(self._gate.limits.heartbeat_interval * 1000)
 
     async def _refuse(self, refusal: Refusal, call_id: str = "") -> None:
         named = {"id": call_id} if call_id else {}

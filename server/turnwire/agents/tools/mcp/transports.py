@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from turnwire.agents.tools.mcp.logs import ServerLog
 from turnwire.agents.tools.mcp.target import Endpoint, Program
 from turnwire.limits import MIB
-from turnwire.models.wire.proxies import proxy_for
+from turnwire.proxies import proxy_for
 
 _GUARD = Path(__file__).with_name("guard.py")
 _CONNECT_TIMEOUT = 10.0
