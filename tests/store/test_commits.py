@@ -8,7 +8,7 @@ import pytest
 
 from turnwire.events import kinds
 from turnwire.events.queue import Block, EventQueue
-from turnwire.store import committer
+from turnwire.store import cadence
 from turnwire.store.opening import open_store
 from turnwire.store.rows import TurnRow
 from turnwire.store.sqlite import backend
@@ -89,7 +89,7 @@ async def test_what_is_put_later_joins_the_commit_that_it_asked_for(store):
 
 
 async def test_a_crowd_of_turns_gets_fuller_frames_and_none_is_left_behind(store, monkeypatch):
-    monkeypatch.setattr(committer, "_FRAMES_PER_SECOND", 10)
+    monkeypatch.setattr(cadence, "_FRAMES_PER_SECOND", 10)
     turns = [await begin_text(store, f"s{n}") for n in range(20)]
     for _ in range(2):
         for _, queue, block in turns:
@@ -100,5 +100,5 @@ async def test_a_crowd_of_turns_gets_fuller_frames_and_none_is_left_behind(store
     began, stored = loop.time(), store.next_change(log, watching=False)
     queue.put_delta(block, "waited")
     await stored
-    assert loop.time() - began >= committer._LONGEST_WAIT / 2
+    assert loop.time() - began >= cadence._LONGEST_WAIT / 2
     assert [event.delta for event in (await log.read(5)).events()] == ["waited"]

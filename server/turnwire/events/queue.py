@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -13,12 +13,14 @@ from turnwire.events.kinds import Kind
 from turnwire.events.order import TurnOrder
 from turnwire.events.pacing import Pacer, split_words
 from turnwire.events.pending import Effect, Pending
-from turnwire.v1 import ChatResponse
+from turnwire.v1 import ChatResponse, StreamEvent
 
 # Producers wait in `room` while this much is uncommitted.
 _CAPACITY = 256 * 1024
 # At four bytes a character, a delta still fits a frame.
 _DELTA_CHARS = FRAME_BYTES // 5
+# A message keeps every string that it has held, so a form is replaced after this much.
+_FORM_BYTES = 1024
 
 
 class Block(Struct, frozen=True, gc=False):
@@ -29,6 +31,14 @@ class Block(Struct, frozen=True, gc=False):
     position: int
     id: str = ""
     parent_id: str = ""
+
+
+class _Form(NamedTuple):
+    """A frame of one delta, which is filled in again for each of its block's."""
+
+    block: Block
+    frame: ChatResponse
+    event: StreamEvent
 
 
 class EventQueue:
@@ -57,6 +67,8 @@ class EventQueue:
         # The last event is kept open while it is a delta, so that the next can join it.
         self._block: Block | None = None
         self._pieces: list[str] = []
+        self._form: _Form | None = None
+        self._form_size = 0
 
     def put(self, kind: Kind, **fields: Any) -> None:
         if self.closed:
@@ -185,18 +197,24 @@ class EventQueue:
             deltas = [text[at : at + _DELTA_CHARS] for at in range(0, len(text), _DELTA_CHARS)]
         else:
             deltas = [text]
+        if self._form is None or self._form.block is not block or self._form_size > _FORM_BYTES:
+            self._form, self._form_size = self._form_for(block), 0
+        _, frame, event = self._form
+        self._form_size += len(text) + 8
         for delta in deltas:
-            self.last_seq = seq = self.last_seq + 1
-            frame = ChatResponse()
-            frame.events.add(
-                kind=block.delta_kind,
-                delta=delta,
-                index=block.position,
-                id=block.id,
-                stream_id=block.stream_id,
-                parent_id=block.parent_id,
-                turn_id=self.turn_id,
-                session_id=self.session_id,
-                seq=seq,
-            )
+            event.delta = delta
+            self.last_seq = event.seq = seq = self.last_seq + 1
             self._append(block.delta_kind, Frame(seq, seq, frame.SerializeToString()))
+
+    def _form_for(self, block: Block) -> _Form:
+        frame = ChatResponse()
+        event = frame.events.add(
+            kind=block.delta_kind,
+            index=block.position,
+            id=block.id,
+            stream_id=block.stream_id,
+            parent_id=block.parent_id,
+            turn_id=self.turn_id,
+            session_id=self.session_id,
+        )
+        return _Form(block, frame, event)

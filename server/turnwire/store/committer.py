@@ -6,26 +6,18 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 from turnwire.store.backend import Backend
 from turnwire.store.batch import Batch
+from turnwire.store.cadence import Cadence
 from turnwire.store.errors import FencedError, StoreError
 from turnwire.store.log import SessionLog
 from turnwire.store.writer import TurnWriter
 
 logger = logging.getLogger("turnwire")
 
-_GROUP_GAP = 0.007
-# Sending a frame costs far more than adding a token to one. So while frames come faster than this,
-# turns are made to wait a little longer, which puts more tokens in each.
-_FRAMES_PER_SECOND = 6000
-_LONGEST_WAIT = 0.075
-# A burst should not move the wait much.
-_WAIT_GAIN = 0.2
-# What is urgent waits for nothing, unless so much is that it must share its commits.
-_URGENT_GAP = 0.02
-_URGENT_BURST = 20
 # An erasure can cost work for each running turn, so on a busy server erasures wait for company.
 _ERASURE_GAP_PER_TURN = 0.002
 _RETRY_SECONDS = 0.25
@@ -63,8 +55,8 @@ class Committer:
         self._urgent: dict[TurnWriter, None] = {}
         self._jobs: list[Job] = []
         self._erasures: list[Job] = []
-        self._last_group = self._next_urgent = self._next_erasure = 0.0
-        self._wait = 0.0
+        self._cadence = Cadence()
+        self._next_erasure = 0.0
         self._wake = asyncio.Event()
         self._task = self._loop.create_task(self._run())
         self._task.add_done_callback(self._report_fault)
@@ -97,38 +89,32 @@ class Committer:
             self._events.writable("a fault in the server, which must be restarted")
 
     async def _run(self) -> None:
+        cadence = self._cadence
         while True:
             self._wake.clear()
             now = self._loop.time()
             erasing = bool(self._erasures) and now >= self._next_erasure
-            next_group = self._last_group + _GROUP_GAP if self._pending or self._jobs else math.inf
-            next_urgent = self._next_urgent if self._urgent or self._jobs else math.inf
+            next_group = cadence.next_group if self._pending or self._jobs else math.inf
+            next_urgent = cadence.next_urgent if self._urgent or self._jobs else math.inf
             if erasing:
                 self._next_erasure = now + len(self.writers) * _ERASURE_GAP_PER_TURN
                 self._jobs, self._erasures = self._jobs + self._erasures, []
             if now >= next_group:
-                await self._store(self._group(now), erasing)
+                writers = self._urgent | self._waited_since(now - cadence.wait)
+                cadence.group_began(now, len(writers))
             elif erasing or now >= next_urgent:
-                earliest = now - _URGENT_BURST * _URGENT_GAP
-                self._next_urgent = max(self._next_urgent, earliest) + _URGENT_GAP
-                await self._store(self._urgent.copy(), erasing)
+                writers = self._urgent.copy()
+                cadence.urgent_began(now)
             else:
                 next_erasure = self._next_erasure if self._erasures else math.inf
                 await self._sleep(now, min(next_group, next_urgent, next_erasure))
+                continue
+            if writers or self._jobs:
+                await self._store(writers, erasing)
 
-    def _group(self, now: float) -> dict[TurnWriter, None]:
-        """The urgent turns, and those that have waited long enough."""
-        writers, due = self._urgent.copy(), now - self._wait
-        for writer, since in self._pending.items():
-            if since > due:
-                # On a busy server, the next group is soon enough for what is urgent.
-                self._next_urgent = max(self._next_urgent, now + _GROUP_GAP)
-                break
-            writers[writer] = None
-        excess = len(writers) / _FRAMES_PER_SECOND - (now - self._last_group)
-        self._wait = min(max(self._wait + excess * _WAIT_GAIN, 0), _LONGEST_WAIT)
-        self._last_group = now
-        return writers
+    def _waited_since(self, moment: float) -> dict[TurnWriter, None]:
+        pending = self._pending
+        return dict.fromkeys(takewhile(lambda writer: pending[writer] <= moment, pending))
 
     async def _sleep(self, now: float, due: float) -> None:
         if due == math.inf:
