@@ -261,7 +261,7 @@ def main() -> None:
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="default: all")
     add("--turns", type=positive, default=1_000_000, help="in the large store; default: 1000000")
-    add("--fill-seconds", type=positive, default=60, help="the most to spend on it; default: 60")
+    add("--fill-seconds", type=positive, default=300, help="the limit for filling; default: 300")
     add("--json", type=Path, default=BUILD / "width.json", metavar="FILE", help="for the samples")
     options = parser.parse_args()
     with generating() as generator:

@@ -1,14 +1,14 @@
 """The ids that the server makes, and the form of those that others choose."""
 
+import os
 import re
 import time
-from secrets import token_hex
 
 CLIENT_ID = re.compile(r"[A-Za-z0-9._:@-]{1,128}")
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{token_hex(12)}"
+    return f"{prefix}_{os.urandom(12).hex()}"
 
 
 def new_stream_id(*, model_call: bool) -> str:
@@ -22,4 +22,4 @@ def is_model_call(stream_id: str) -> bool:
 
 def new_session_id() -> str:
     # The time comes first so that new sessions share a page of the store's index.
-    return f"session_{int(time.time()):08x}{token_hex(12)}"
+    return f"session_{int(time.time()):08x}{os.urandom(12).hex()}"

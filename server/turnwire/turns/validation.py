@@ -82,7 +82,8 @@ def check_chat(request: v1.ChatRequest, limits: Limits) -> Ask:
         raise invalid("on_busy", f"has the unknown value {request.on_busy}")
     if request.thinking not in _THINKING:
         raise invalid("thinking", f"has the unknown value {request.thinking}")
-    check_labels(request.labels)
+    if request.labels:
+        check_labels(request.labels)
     if len(request.attachments) > MAX_ATTACHMENTS:
         raise too_large("attachments", len(request.attachments), MAX_ATTACHMENTS, "entries")
     attachments = [_attachment(at, item) for at, item in enumerate(request.attachments)]
