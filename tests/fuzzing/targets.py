@@ -36,12 +36,12 @@ def events_of(decoder, reads):
 
 
 def sse(data):
-    """However the network splits a stream, it gives the same events or is refused as malformed."""
+    """However the network splits a stream, it gives the same events, or is always refused."""
     if len(data) < 3:
         return
     decoder, size, body = DECODERS[data[0] % 3], data[1] or 1, data[2:]
     pieces = [body[start : start + size] for start in range(0, len(body), size)]
-    assert len({events_of(decoder, pieces), events_of(decoder, [body])} - {None}) <= 1
+    assert events_of(decoder, pieces) == events_of(decoder, [body])
 
 
 def scrubber(data):

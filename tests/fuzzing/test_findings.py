@@ -11,9 +11,9 @@ def test_the_seeds_pass(target):
         target(seed)
 
 
-def test_two_events_with_no_blank_line_are_both_read_or_refused_and_never_halved():
+def test_two_events_with_no_blank_line_are_refused_however_they_are_split():
     line = b'data: {"choices":[{"delta":{"content":"Hi"}}]}\n'
     joined, junk = line * 2 + b"\n", b"data: [DNNE]\n\n"
 
-    assert events_of(DECODERS[0], [joined, junk]) == events_of(DECODERS[0], [line + b"\n"] * 2)
+    assert events_of(DECODERS[0], [joined, junk]) is None
     assert events_of(DECODERS[0], [joined + junk]) is None

@@ -98,8 +98,8 @@ async def test_three_times_the_turn_limit_loses_no_admitted_turn(tmp_path):
     show(f"refusals {dict(reasons)}", refusals)
     show("health checks", probes)
     assert_flat("MiB", memory, slack=4 + TURNS / 200)
-    # On a slow machine the core fills before the count does.
-    assert reasons.keys() in ({"TOO_MANY_TURNS"}, {"OVERLOADED"}, {"TOO_MANY_TURNS", "OVERLOADED"})
+    # The first rush can fill the core before the count is reached.
+    assert reasons.keys() - {"OVERLOADED"} == {"TOO_MANY_TURNS"}
     assert '"ERROR"' not in server.log
 
 

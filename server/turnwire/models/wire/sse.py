@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -18,15 +19,18 @@ MAX_EVENT_BYTES = 32 * 1024 * 1024
 
 # Every format names an event's type in its JSON, so `event:` lines are read only for errors.
 _data_lines = re.compile(rb"\ndata:(.*)").findall
+# The same, but an event with several of them gives a text that is not JSON.
+_sole_data_lines = re.compile(rb"\ndata:(.*(?:(?:\n.+)*?\ndata:)?)").findall
 # An error outside the format: a named event, llama.cpp's own field, a bare body, or Google's list.
 _find_error = re.compile(
     rb'\n(?:event: ?error\s+data:|error:|(?:data: ?(?=\[))?(?=(?:\[\s*)?\{\s*"error"))'
 ).search
 _DONE = b"[DONE]"
+_NOT_PLAIN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class EventParser(Generic[Event]):
-    __slots__ = ("_after_cr", "_decoder", "_held", "_mend", "done", "error", "stray")
+    __slots__ = ("_after_cr", "_decoder", "_held", "_mark", "_mend", "done", "error", "stray")
 
     def __init__(
         self, decoder: msgspec.json.Decoder[Event], mend: Callable[[Json], Json] = dict
@@ -35,6 +39,7 @@ class EventParser(Generic[Event]):
         self._mend = mend
         self._held = bytearray()
         self._after_cr = False
+        self._mark = BOM_UTF8
         self.done = False
         """Whether `[DONE]` has come."""
         self.error: Any = None
@@ -74,11 +79,12 @@ class EventParser(Generic[Event]):
         return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def _parse(self, text: bytes) -> Iterable[Event]:
-        text = b"\n" + text.removeprefix(BOM_UTF8)
+        text = b"\n" + text.removeprefix(self._mark)
+        self._mark = b""
         if b"error" in text and self.error is None and (found := _find_error(text)):
             error = text[found.end() :].partition(b"\n\n")[0][:MAX_ERROR_BYTES]
             self.error = decode_leniently(error) or error.decode(errors="replace")
-        lines = _data_lines(text)
+        lines = _sole_data_lines(text)
         if not lines:
             self._keep_stray(text)
             return ()
@@ -86,8 +92,8 @@ class EventParser(Generic[Event]):
         if ends:
             lines.pop()
         try:
-            events = self._decoder.decode_lines(b"\n".join(lines))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            events = list(map(self._decoder.decode, lines))
+        except _NOT_PLAIN:
             return self._parse_one_by_one(text)
         self.done = ends
         return events
@@ -98,18 +104,21 @@ class EventParser(Generic[Event]):
             if data == _DONE:
                 self.done = True
                 return
-            if not data.startswith(b"{"):
+            if data.startswith(b"{"):
+                yield self._decode(data)
+            else:
                 self._keep_stray(data)
-                continue
-            fields = decode_leniently(data)
-            try:
-                yield msgspec.convert(
-                    fields and self._mend(fields), self._decoder.type, strict=False
-                )
-            except (msgspec.ValidationError, UnicodeEncodeError) as error:
-                # To skip it would be to lose a piece of the reply unnoticed.
-                message = "sent an event that is cut short or malformed"
-                raise ModelError("connection", message, retryable=True) from error
+
+    def _decode(self, data: bytes) -> Event:
+        with suppress(*_NOT_PLAIN):
+            return self._decoder.decode(data)
+        fields = decode_leniently(data)
+        try:
+            return msgspec.convert(fields and self._mend(fields), self._decoder.type, strict=False)
+        except (msgspec.ValidationError, UnicodeEncodeError) as error:
+            # To skip it would be to lose a piece of the reply unnoticed.
+            message = "sent an event that is cut short or malformed"
+            raise ModelError("connection", message, retryable=True) from error
 
     def _keep_stray(self, text: bytes) -> None:
         text = text.strip()
