@@ -1,10 +1,8 @@
 """Commits to a SQLite store, and keeps its journal short."""
 
-import asyncio
 import logging
 import os
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from pathlib import Path
 from typing import Self
@@ -18,6 +16,7 @@ from turnwire.store.rows import Entry
 from turnwire.store.sqlite.database import Database
 from turnwire.store.sqlite.reads import SqliteReads
 from turnwire.store.sqlite.sealing import SECRET_BYTES
+from turnwire.store.sqlite.worker import Worker
 from turnwire.store.sqlite.writes import write_batch
 
 logger = logging.getLogger("turnwire")
@@ -31,8 +30,7 @@ class SqliteBackend(SqliteReads):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._db = database.writer
-        self._loop = asyncio.get_running_loop()
-        self._committing = ThreadPoolExecutor(1, "turnwire-commit")
+        self._committing = Worker("turnwire-commit")
         [(self._last_key, last_position)] = self._lookup(
             """SELECT (SELECT coalesce(max(session), 0) FROM secrets), max(
                    (SELECT coalesce(max(position), 0) FROM journal),
@@ -56,8 +54,8 @@ class SqliteBackend(SqliteReads):
         return backend
 
     async def aclose(self) -> None:
-        self._committing.shutdown()
-        self._reading.shutdown(cancel_futures=True)
+        self._committing.close()
+        self._reading.close()
         self._database.close()
 
     async def new_session_key(self) -> int:
@@ -96,10 +94,10 @@ class SqliteBackend(SqliteReads):
 
         try:
             if batch.size > INLINE_BYTES or batch.erased:
-                await self._loop.run_in_executor(self._committing, write)
+                await self._committing.run(write)
             else:
                 write()
-            await self._loop.run_in_executor(self._committing, db.commit)
+            await self._committing.run(db.commit)
         except sqlite3.Error as error:
             db.rollback()
             raise StoreError(_cause(error)) from error
@@ -108,7 +106,7 @@ class SqliteBackend(SqliteReads):
             del self._unsaved_secrets[session]
         if batch.erased:
             self._seal.cache_clear()
-            await self._loop.run_in_executor(self._committing, self._empty_write_ahead_log)
+            await self._committing.run(self._empty_write_ahead_log)
 
     async def _pack_journal(self) -> None:
         """Moves to chunks what the last server left in the journal."""

@@ -4,12 +4,10 @@ Lookups by key run on the event loop, where they take microseconds. Reads that g
 run in a thread.
 """
 
-import asyncio
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -23,6 +21,7 @@ from turnwire.store.errors import StoreError
 from turnwire.store.rows import Chunk, SessionRow, TurnRow, decompress, digest, now_us
 from turnwire.store.sqlite.database import Database
 from turnwire.store.sqlite.sealing import Seal
+from turnwire.store.sqlite.worker import Worker
 
 T = TypeVar("T")
 
@@ -38,7 +37,7 @@ def _session(secret: bytes, details: bytes) -> SessionRow:
 class SqliteReads(Backend):
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._reading = ThreadPoolExecutor(1, "turnwire-read")
+        self._reading = Worker("turnwire-read")
         self._zstd_in_thread = ZstdDecompressor()
         self._unsaved_secrets: dict[int, bytes] = {}
         self._seal = lru_cache(maxsize=2048)(self._load_seal)
@@ -200,7 +199,6 @@ class SqliteReads(Backend):
 
     async def _in_thread(self, read: Callable[[sqlite3.Connection], T]) -> T:
         try:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._reading, read, self._database.thread_reader)
+            return await self._reading.run(partial(read, self._database.thread_reader))
         except sqlite3.Error as error:
             raise StoreError(str(error)) from error
