@@ -141,6 +141,15 @@ async def test_text_that_is_asked_for_is_scrubbed_as_events_are(with_content):
     assert "private" not in everything
 
 
+async def test_a_key_that_was_pasted_as_a_session_id_is_on_no_span():
+    class Keyed(ScriptedModel):
+        keys = (KEY,)
+
+    async with traced(Agent(model=Keyed("ok"))) as (caller, spans):
+        await caller.chat(session_id=KEY)
+    assert [span.attributes["session.id"] for span in spans()] == ["[REDACTED]"] * 2
+
+
 async def test_text_that_a_guardrail_blocks_is_on_no_span(with_content):
     agent = Agent(model=ScriptedModel("private"), output_guardrails=[lambda text, turn: "No."])
     async with traced(agent) as (caller, spans):

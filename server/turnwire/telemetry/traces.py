@@ -48,7 +48,7 @@ class Traces:
 
 class TurnSpans:
     def __init__(self, tracer: trace.Tracer, run: Run, with_content: bool) -> None:
-        caller, session_id = run.context.caller, run.context.session_id
+        caller, session_id = run.context.caller, run.secrets.redact(run.context.session_id)
         self._tracer = tracer
         # Langfuse groups by these, and wants them on every span.
         self._shared = {"session.id": session_id, "user.id": caller.owner}
