@@ -1,6 +1,7 @@
 """The server's CPU per token with traces and metrics off, and with both on.
 
-Run `python -m benchmarks.telemetry [REPEATS]` on an idle Linux machine.
+Run `python -m benchmarks.telemetry [REPEATS]` on an idle Linux machine. The two servers take their
+loads at the same time, so that the machine's slow spells fall on both.
 """
 
 import asyncio
@@ -17,6 +18,8 @@ from tests.support.turns import Caller, connect
 # Streams, turns in each, tokens in a turn, and seconds between tokens.
 LOADS = {
     "250 tokens at 50 a second": (20, 1, 250, 0.02),
+    "The same, 100 at once": (100, 1, 250, 0.02),
+    "50 tokens at 50 a second": (20, 4, 50, 0.02),
     "1,000 tokens, unpaced": (8, 40, 1000, 0),
     "10 tokens, unpaced": (8, 150, 10, 0),
 }
@@ -49,8 +52,12 @@ async def main(repeats: int) -> None:
             "| Turn | Off, µs a token | On | Added | Added to a turn, µs |\n|---|---|---|---|---|"
         )
         for name, load in LOADS.items():
-            pairs = [[await cost(*subject, load) for subject in subjects] for _ in range(repeats)]
-            off, on = map(median, zip(*pairs, strict=True))
+            pairs = [
+                await asyncio.gather(*(cost(*subject, load) for subject in subjects))
+                for _ in range(repeats)
+            ]
+            off = median(off for off, _ in pairs)
+            on = off * median(on / off for off, on in pairs)
             added = f"{on / off - 1:.1%} | {(on - off) * load[2]:.0f}"
             print(f"| {name} | {off:.2f} | {on:.2f} | {added} |")
 

@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
@@ -113,8 +113,9 @@ class EventParser(Generic[Event]):
         with suppress(*_NOT_PLAIN):
             return self._decoder.decode(data)
         fields = decode_leniently(data)
+        mended = fields and self._mend(fields)
         try:
-            return msgspec.convert(fields and self._mend(fields), self._decoder.type, strict=False)
+            return cast(Event, msgspec.convert(mended, self._decoder.type, strict=False))
         except (msgspec.ValidationError, UnicodeEncodeError) as error:
             # To skip it would be to lose a piece of the reply unnoticed.
             message = "sent an event that is cut short or malformed"
