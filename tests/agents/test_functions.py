@@ -295,3 +295,27 @@ async def test_a_cancelled_turn_does_not_stop_the_start_that_another_waits_for()
         await caller.cancel(**first.ids)
         may_start.set()
         assert (await second.finish()).model_calls[0].model == "started"
+
+
+async def test_a_model_is_cued_after_a_functions_words_which_keep_their_place():
+    def look():
+        """Look."""
+
+    model = ScriptedModel(Call("look"), "First.", "Second.")
+    writer = Agent(model, tools=[look], input_guardrails=[lambda text, turn: text != "blocked"])
+
+    async def noting(turn):
+        histories.append([message.text for message in turn.history])
+        await turn.say("Notes.")
+        await turn.hand_off(writer)
+
+    histories, cue = [], "Go on, and answer my last message."
+    async with served(noting) as caller:
+        for message in ("one", "blocked", "two"):
+            await caller.chat(message, session_id="s")
+    first, second, last = (
+        [getattr(item, "text", None) for item in request.messages] for request in model.requests
+    )
+    assert first == second[:3] == last[:3] == ["one", "Notes.", cue]
+    assert last[-5:] == ["First.", "Notes.", "two", "Notes.", cue]
+    assert cue not in histories[-1]

@@ -1,9 +1,18 @@
 """The messages that an agent works with during one turn."""
 
+from bisect import bisect_left, insort
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import count, takewhile
 
-from turnwire.agents.record import Compacted, Memo, Note, Withdrawn, read_notes, write_note
+from turnwire.agents.record import (
+    Compacted,
+    Memo,
+    Note,
+    Restored,
+    Withdrawn,
+    read_notes,
+    write_note,
+)
 from turnwire.events.order import Unfinished
 from turnwire.events.queue import EventQueue
 from turnwire.models.messages import AssistantMessage, Message, ToolResult, UserMessage
@@ -25,12 +34,14 @@ class Conversation:
         """What the request brought: its history, then its message."""
         self.confirmed = False
         self.position = 0
-        """How many messages the session has had, summarised ones included."""
+        """How many messages the session has had, summarised and withdrawn ones included."""
         self.memos: dict[str, str] = {}
         self.compacted = False
         """The record from before this turn is no longer needed."""
         self._queue = queue
         self._messages: list[Message] = []
+        self._gaps: list[int] = []
+        self._set_aside: list[Restored] = []
         self._summarised: list[Message] | None = None
 
     @property
@@ -52,15 +63,17 @@ class Conversation:
         """Takes in what the request brought, once no guardrail can object to it."""
         if not self.confirmed:
             self.confirmed = True
-            for message in self.incoming:
+            for message in () if self._set_aside else self.incoming:
                 self.add(message)
+            while self._set_aside:
+                self._change(self._set_aside.pop())
             self.end_check()
 
     def unconfirm(self) -> None:
         """Takes it out again, for the guardrails of an agent that was not known in advance."""
         self.begin_check()
         self.confirmed = False
-        self._withdraw(self.incoming)
+        self._set_aside += self._withdraw(self.incoming)
 
     def read(self, record: bytes) -> None:
         for note in read_notes(record):
@@ -69,11 +82,12 @@ class Conversation:
     def continue_from(self, earlier: "Conversation") -> None:
         self.position = earlier.position + len(self._messages)
         self._messages = earlier._messages + self._messages
+        self._gaps = earlier._gaps.copy()
         self.memos = earlier.memos | self.memos
 
     def add(self, message: Message) -> None:
         if self._summarised is not None:
-            self._change(Compacted(self._summarised, self.position, self.memos))
+            self._change(Compacted(self._summarised, self.position, self.memos, self._gaps))
             self._summarised, self.compacted = None, True
         self._change(message)
 
@@ -104,20 +118,33 @@ class Conversation:
 
     def since(self, position: int) -> list[Message]:
         """The part of the prompt that came after an earlier `position`."""
-        return _paired(self._messages[max(len(self._messages) - (self.position - position), 0) :])
+        return _paired(self._messages[self._index_at(position) :])
+
+    @property
+    def last(self) -> Message | None:
+        return self._messages[-1] if self._messages else None
 
     def snapshot(self) -> list[Message]:
         """The messages as they are, with waiting calls unanswered."""
         return list(self._messages)
 
-    def _withdraw(self, messages: list[Message]) -> None:
-        wanted, from_end = set(map(id, messages)), 1
-        while wanted and from_end <= len(self._messages):
-            if (found := id(self._messages[-from_end])) in wanted:
-                wanted.remove(found)
-                self._change(Withdrawn(from_end))
-            else:
-                from_end += 1
+    def _index_at(self, position: int) -> int:
+        """Where the messages from that position on begin. It counts back, past any summary."""
+        later_gaps = len(self._gaps) - bisect_left(self._gaps, position)
+        return max(len(self._messages) - (self.position - position - later_gaps), 0)
+
+    def _withdraw(self, messages: list[Message]) -> list[Restored]:
+        """Gives what would undo it."""
+        wanted, gaps = set(map(id, messages)), set(self._gaps)
+        positions = (at for at in count(self.position - 1, -1) if at not in gaps)
+        found = [
+            Restored(position, message)
+            for message, position in zip(reversed(self._messages), positions, strict=False)
+            if id(message) in wanted
+        ]
+        for place in found:
+            self._change(Withdrawn(place.position))
+        return found
 
     def _change(self, note: Note) -> None:
         if self._queue is not None:
@@ -130,12 +157,18 @@ class Conversation:
             self.position += 1
         elif isinstance(note, Memo):
             self.memos[note.name] = note.value
-        # A record is read from the start of its summary's turn, so the message may be missing.
-        elif isinstance(note, Withdrawn) and note.from_end <= len(self._messages):
-            del self._messages[-note.from_end]
-            self.position -= 1
+        # A record is read from the start of its summary's turn, so these two can be about
+        # messages that are missing. The summary then replaces all that they did.
+        elif isinstance(note, Withdrawn):
+            index = self._index_at(note.position)
+            del self._messages[index : index + 1]
+            insort(self._gaps, note.position)
+        elif isinstance(note, Restored):
+            self._messages.insert(self._index_at(note.position), note.message)
+            self._gaps.remove(note.position)
         elif isinstance(note, Compacted):
             self._messages, self.position, self.memos = note.messages, note.position, note.memos
+            self._gaps = note.gaps
 
 
 def _paired(messages: list[Message]) -> list[Message]:

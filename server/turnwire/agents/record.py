@@ -42,15 +42,23 @@ class Compacted(Struct, frozen=True, tag="compacted"):
     messages: list[Message]
     position: int
     memos: dict[str, str]
+    gaps: list[int]
 
 
 class Withdrawn(Struct, frozen=True, tag="withdrawn"):
-    """Takes a message out of later prompts."""
+    """Takes a message out of later prompts. Its position stays, as a gap."""
 
-    from_end: int
+    position: int
 
 
-Note = Message | ModelCallBegan | Carried | TakenOver | Memo | Compacted | Withdrawn
+class Restored(Struct, frozen=True, tag="restored"):
+    """Puts a withdrawn message back in its gap."""
+
+    position: int
+    message: Message
+
+
+Note = Message | ModelCallBegan | Carried | TakenOver | Memo | Compacted | Withdrawn | Restored
 
 _encode = msgspec.json.Encoder().encode
 _decoder: msgspec.json.Decoder[Note] = msgspec.json.Decoder(Note)

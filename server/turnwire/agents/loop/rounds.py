@@ -34,6 +34,7 @@ MOST_REPEATS = 5
 OUTPUT_RETRIES = 2
 # The share of a conversation that each attempt to make it fit keeps word for word.
 _KEPT_SHARES = (0.25, 0.0)
+_GO_ON = UserMessage("Go on, and answer my last message.")
 
 _STOPPED = {"length": v1.TURN_END_REASON_TRUNCATED, "refused": v1.TURN_END_REASON_REFUSED}
 
@@ -188,7 +189,7 @@ class Loop:
         while True:
             messages = conversation.prompt()
             request = ModelRequest(
-                messages=messages,
+                messages=_with_cues(messages),
                 instructions=self._instructions,
                 tools=self.specs,
                 thinking=self.thinking,
@@ -208,6 +209,24 @@ class Loop:
 
     def _failed(self, error: ModelError) -> Ending:
         return Ending(v1.TURN_END_REASON_ERROR, error=self.scope.run.model_error(error))
+
+
+def _with_cues(messages: list[Message]) -> list[Message]:
+    """A model takes what another agent said just before it for its own unfinished reply.
+
+    The cue stays in later prompts wherever the reply to it has calls or signed reasoning.
+    """
+    cued: list[Message] = []
+    after_reply = False
+    for message in messages:
+        if type(message) is AssistantMessage:
+            if after_reply and (message.calls or message.state):
+                cued.append(_GO_ON)
+            after_reply = True
+        else:
+            after_reply = False
+        cued.append(message)
+    return [*cued, _GO_ON] if after_reply else cued
 
 
 async def _call(
