@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
@@ -15,7 +16,7 @@ from tests.graph.support import ScriptedChat, chain
 from tests.support.turns import served
 from turnwire import GraphAgent
 from turnwire.agents.graph.savers import list_checkpoints
-from turnwire.testing import Call
+from turnwire.testing import Call, Stop
 
 YES = {"approved": True}
 
@@ -94,7 +95,8 @@ async def test_a_held_run_reads_its_own_checkpoints(saver):
     async with served(guarded(chain(Shouting, saver, ask=ask_once, remember=remember))) as caller:
         asked = await caller.chat("x", session_id="s")
         answers = [{"id": asked.requests[0].id} | YES]
-        assert (await caller.chat("y", session_id="s", answers=answers)).text == "xy (X)(XY)"
+        events = await caller.chat("y", session_id="s", answers=answers)
+        assert events.text == "x (X)" + "xy (X)(XY)"
         assert (await caller.chat("z", session_id="s")).text == "xyz (X)(XY)(XYZ)"
 
 
@@ -125,4 +127,45 @@ async def test_a_structured_response_is_judged_once_and_before_its_checkpoint():
     async with served(GraphAgent(graph, output_guardrails=guardrails)) as caller:
         reasons = [(await caller.chat()).reason for _ in range(2)]
     assert (reasons, len(judged)) == (["COMPLETED", "GUARDRAIL"], 2)
+    assert "BAD" not in await stored(saver)
+
+
+class Named(BaseModel):
+    name: str
+
+
+class Classifying(TypedDict):
+    heard: list
+    structured_response: dict
+
+
+async def test_a_structured_response_that_comes_as_a_tool_call_is_not_sent_if_blocked():
+    model = ScriptedChat(Call("Named", {"name": "BAD"}), Call("Named", {"name": "good"}))
+    graph = create_agent(model, response_format=ToolStrategy(Named))
+    async with served(guarded(graph, input=None, output=None)) as caller:
+        blocked = await caller.chat(session_id="s")
+        passed = await caller.chat(session_id="s")
+    assert (blocked.reason, passed.outcome.output_json) == ("GUARDRAIL", '{"name":"good"}')
+    assert "BAD" not in repr(blocked) + repr(model.prompts)
+
+
+@pytest.mark.parametrize("way", ["hidden", "truncated", "before a message"])
+async def test_no_answer_reaches_the_thread_unjudged(way):
+    async def classify(state):
+        if way == "truncated":
+            await ScriptedChat(["cut", Stop("length")]).ainvoke("hi")
+        elif way == "before a message" and state["heard"] == ["bad"]:
+            interrupt("Sure?")
+        return {"structured_response" if way == "hidden" else "heard": [state["heard"][-1].upper()]}
+
+    graph = chain(Classifying, saver := InMemorySaver(), classify=classify)
+    options = {"output": lambda state: state["heard"]}
+    if way == "hidden":
+        options = {"output": None, "hidden_nodes": ["classify"]}
+    async with served(guarded(graph, **options)) as caller:
+        events = await caller.chat("bad", session_id="s")
+        if events.requests:
+            answers = [{"id": events.requests[0].id} | YES]
+            events = await caller.chat("thanks", session_id="s", answers=answers)
+    assert events.reason == "GUARDRAIL"
     assert "BAD" not in await stored(saver)

@@ -22,7 +22,7 @@ from tests.support.turns import connect, eventually, served
 from turnwire import Agent, Auth, FunctionAgent, GraphAgent, Router, SetupError, v1
 from turnwire.agents.graph.savers import list_checkpoints
 from turnwire.events import kinds
-from turnwire.testing import Call, ScriptedModel, Wait
+from turnwire.testing import Call, Fail, ScriptedModel, Wait
 
 
 class Appending(TypedDict):
@@ -373,3 +373,24 @@ async def test_a_message_that_the_provider_rejects_does_not_fail_later_turns(sav
         for message in ("bad", "a", "bad", "bad", "b", "c"):
             await caller.chat(message, session_id="s")
     assert model.heard == ["a", "x", "b", "y", "c"]
+
+
+class Classified(MessagesState):
+    structured_response: list
+
+
+@pytest.mark.parametrize("answers", [True, False], ids=["structured", "silent"])
+async def test_a_rejection_elsewhere_does_not_make_a_thread_miss_a_message(answers):
+    def listen(state):
+        heard[:] = [message.text for message in state["messages"]]
+        return {"structured_response": [len(heard)]} if answers else {}
+
+    heard, model = [], ScriptedModel(Fail("bad_request"), "ok")
+    agents = {"graph": chain(Classified, InMemorySaver(), listen=listen), "model": Agent(model)}
+    async with served(agents) as caller:
+        for message in ("one", "two", "rejected", "three", "four", "last"):
+            agent = "model" if message in ("rejected", "last") else "graph"
+            await caller.chat(message, session_id="s", agent=agent)
+    assert heard == ["one", "two", "three", "four"]
+    if answers:
+        assert [item.text for item in model.requests[-1].messages[:3]] == ["one", "[1]", "two"]

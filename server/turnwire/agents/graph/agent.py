@@ -108,6 +108,7 @@ class _ServedGraph(ServedAgent):
             threads,
             frozenset(agent.thinking_nodes),
             frozenset(agent.hidden_nodes),
+            parts.answer_tools,
             agent.max_steps or (own_limit if own_limit < _NO_LIMIT else MAX_STEPS),
             agent.input or (lambda messages, turn: {MESSAGES: messages}),
             agent.output,

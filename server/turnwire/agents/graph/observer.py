@@ -66,6 +66,7 @@ class Observer:
         known: set[str],
         thinking_nodes: Collection[str],
         hidden_nodes: Collection[str],
+        answer_tools: Collection[str],
         stop: Callable[[Ending], None],
     ) -> None:
         self.scope = scope
@@ -80,6 +81,7 @@ class Observer:
         """By the exception's `id()`."""
         self._thinking_nodes = thinking_nodes
         self._hidden_nodes = hidden_nodes
+        self._answer_tools = answer_tools
         self._stop = stop
         self._root: UUID | None = None
         self._places: dict[UUID | None, Place] = {}
@@ -138,8 +140,9 @@ class Observer:
             place = self._places[run_id]
             if broken := self._broken.pop(place.tasks[-1], None):
                 broken[0].cut(broken[1])
-            # A node's update is checkpointed once this returns.
-            if self.scope.guardrails.output and place.shown_as != "nothing":
+            # Its update is checkpointed once this returns. A top-level one's can be the answer.
+            is_top_level = len(place.tasks) == 2
+            if self.scope.guardrails.output and (is_top_level or place.shown_as != "nothing"):
                 for value in structured_in(output):
                     await self.guard_value(value)
             await self.returned(place, output)
@@ -288,6 +291,10 @@ class Observer:
 
     async def _end_reply(self, call: _ModelCall, finish: Finish) -> None:
         stream, scope = call.writer.stream, call.scope
+        if scope.guardrails.output and call.shown:
+            for asked in map(Asked.of, stream.calls()):
+                if asked.call.name in self._answer_tools:
+                    await self.guard_value(asked.arguments or asked.call.arguments)
         await stream.complete(whole=finish == "stop")
         text, calls = stream.said(), stream.calls()
         wants_tools = bool(calls) and not call.is_structured

@@ -26,6 +26,8 @@ Graph = Pregel[Any, Any, Any, Any]
 # The search is breadth first, so what it gives up on is far from any node.
 _MOST_OBJECTS = 200_000
 _LONGEST_COLLECTION = 2000
+# By name, because it is in `langchain`, which need not be installed.
+_ANSWER_TOOL = "OutputToolBinding"
 _LEAVES = (str, bytes, int, float, type, ModuleType, BaseCheckpointSaver, type(None))
 
 
@@ -36,6 +38,8 @@ class Parts:
     tool_nodes: Sequence[ToolNode]
     tools: Sequence[ToolSpec]
     keys: tuple[str, ...]
+    answer_tools: frozenset[str]
+    """The names that LangChain's agents have a model call to give a structured response."""
 
 
 _found: WeakKeyDictionary[Graph, Parts] = WeakKeyDictionary()
@@ -54,6 +58,7 @@ def parts_of(graph: Graph) -> Parts:
             tool_nodes,
             [_spec(tool) for node in tool_nodes for tool in node.tools_by_name.values()],
             tuple(sorted(keys)),
+            frozenset(item.tool.name for item in held if type(item).__name__ == _ANSWER_TOOL),
         )
     return _found[graph]
 

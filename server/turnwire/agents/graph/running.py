@@ -36,7 +36,7 @@ from turnwire.agents.output import OutputSchema
 from turnwire.agents.scope import Scope
 from turnwire.agents.structured import judge_answer
 from turnwire.events.ids import new_id
-from turnwire.models.messages import Message, UserMessage
+from turnwire.models.messages import AssistantMessage, Message, UserMessage
 from turnwire.scrubbing.serializing import to_json
 
 # With a stream above it, a graph and its subgraphs use the writer that they are given.
@@ -54,6 +54,7 @@ class Setup:
     threads: Threads | None
     thinking_nodes: Collection[str]
     hidden_nodes: Collection[str]
+    answer_tools: Collection[str]
     max_steps: int
     input: Callable[[list[BaseMessage], TurnContext], object]
     output: Callable[[Any], object] | None
@@ -81,7 +82,13 @@ class GraphRun:
         self._state = saved = msgspec.msgpack.decode(state, type=_State) if state else _State()
         self._calls = Calls(scope, saved.calls)
         self._observer = Observer(
-            scope, self._calls, saved.known, setup.thinking_nodes, setup.hidden_nodes, self._stop
+            scope,
+            self._calls,
+            saved.known,
+            setup.thinking_nodes,
+            setup.hidden_nodes,
+            setup.answer_tools,
+            self._stop,
         )
         self._handler = Handler(self._observer)
         self._ended: asyncio.Future[Ending | Paused | BaseException]
@@ -146,6 +153,7 @@ class GraphRun:
         else:
             await self._begin(context, memory, tool_runs)
         if notes and self._interrupts is None:
+            await self._conclude()
             graph_input, notes = setup.input(await memory.follow_up(notes), scope.run.context), []
             await self._stream(graph_input, context, memory, tool_runs)
 
@@ -249,10 +257,16 @@ class GraphRun:
                 await observer.say(Place(tasks=("output",)), AIMessage(answer))
             elif not isinstance(answer, str):
                 self._structured = answer
-        if self._structured is None or observer.ending.reason != v1.TURN_END_REASON_COMPLETED:
+        if self._structured is None:
             return observer.ending
         await observer.guard_value(self._structured)
-        return judge_answer(scope.run, _ANY_JSON, to_json(self._structured))
+        if observer.ending.reason != v1.TURN_END_REASON_COMPLETED:
+            return observer.ending
+        output_json = to_json(self._structured)
+        if isinstance(scope.conversation.last, UserMessage):
+            # Or the message would count as unanswered.
+            scope.conversation.add(AssistantMessage(output_json))
+        return judge_answer(scope.run, _ANY_JSON, output_json)
 
     async def _pause(
         self,
