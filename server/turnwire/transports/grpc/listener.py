@@ -3,7 +3,7 @@
 import asyncio
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2
 
 from turnwire.addresses import with_port
 from turnwire.auth.settings import Tls
@@ -12,7 +12,7 @@ from turnwire.errors import SetupError
 from turnwire.limits import Limits
 from turnwire.transports.gate import Gate
 from turnwire.transports.grpc.backlog import private_channel, time_backlog
-from turnwire.transports.grpc.handlers import add_guarded_handlers
+from turnwire.transports.grpc.handlers import add_guarded_handlers, add_health_handlers
 from turnwire.transports.methods import SERVICE_NAME
 
 # How long calls get to send their last frames.
@@ -24,7 +24,7 @@ class Listener:
         self._gate = gate
         self._server = grpc.aio.server(options=_options(gate.limits))
         self._health = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        add_health_handlers(self._server, gate, self._health)
         add_guarded_handlers(self._server, gate)
         try:
             if tls:
@@ -76,9 +76,9 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.http2.min_ping_interval_without_data_ms", 500),
-        # A fixed window spares each call a ping to size one. Nothing reads channelz.
+        # A small, fixed window bounds what a stream can send unasked, and needs no pings.
         ("grpc.http2.bdp_probe", 0),
-        ("grpc.http2.lookahead_bytes", 4 * 1024 * 1024),
+        ("grpc.http2.lookahead_bytes", 64 * 1024),
         ("grpc.enable_channelz", 0),
         # A burst should meet the limit on turns, which says when to retry, and not gRPC's own.
         ("grpc.server.max_pending_requests", 20_000),
