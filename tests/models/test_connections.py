@@ -63,6 +63,18 @@ async def test_a_kept_connection_that_was_closed_is_replaced_once():
     assert len(provider.requests) == 6
 
 
+async def test_the_replacement_is_a_new_connection_however_many_are_kept():
+    all_arrived = asyncio.Event()
+    async with ChatProvider(*[[Wait(all_arrived), "ok"]] * 3, Drop(), "new") as provider:
+        model = provider.model()
+        calls = asyncio.gather(*(ask(model) for _ in range(3)))
+        await eventually(lambda: len(provider.requests) == 3)
+        all_arrived.set()
+        await calls
+        assert (await ask(model)).said == "new"
+    assert len(provider.connections) == 4
+
+
 async def test_calls_do_not_queue_for_a_connection():
     all_arrived = asyncio.Event()
     async with ChatProvider(respond=lambda _: [Wait(all_arrived), "ok"]) as provider:

@@ -69,6 +69,7 @@ async def test_a_reply_is_read_however_it_is_framed(answer):
         (b"SSH-2.0-OpenSSH\r\n", "not HTTP"),
         (b"HTTP/1.1 101 Switching\r\nUpgrade: x\r\nConnection: upgrade\r\n\r\n", "not HTTP"),
         (OK + b"Endless: " + b"x" * 1_000_000, "no end"),
+        (chunked(HEL) + b"0\r\n" + b"Trailer: x\r\n" * 100_000, "no end"),
         (OK + b"Content-", "disconnected"),
         (sized(HEL + LO)[: -len(LO)], "broke"),
         (chunked(b"da"), "broke"),
@@ -108,3 +109,16 @@ async def test_a_reply_that_never_asks_for_more_still_gets_all_of_it():
 
     async with answering(chunked(*[HEL] * 20_000, LO, b"")) as model:
         assert (await ask(model, reply=Unhurried())).said == "Hel" * 20_000 + "lo"
+
+
+async def test_a_compressed_flood_is_inflated_a_little_at_a_time():
+    class Measured(Collected):
+        def text(self, piece):
+            sizes.append(len(piece))
+
+    sizes, token = [], "x" * 1000
+    body = gzip.compress(sse(chunk(content=token)) * 5000 + LO)
+    async with answering(sized(body, OK + b"Content-Encoding: gzip\r\n")) as model:
+        await ask(model, reply=Measured())
+    assert sum(sizes) == 5000 * len(token) + len("lo")
+    assert max(sizes) < 200_000

@@ -15,7 +15,7 @@ from tests.support.process import ServerProcess
 from tests.support.providers import KEY, AnthropicProvider, ChatProvider, Drop, Http, Raw, sse
 from tests.support.providers.chat import chunk
 from tests.support.turns import connect, refused, served
-from turnwire import Agent, v1
+from turnwire import Agent, Limits, v1
 from turnwire.events import kinds
 from turnwire.models.presets import PRESETS
 from turnwire.testing import Call, Fail, Say, Stop, Think, Usage, Wait
@@ -319,3 +319,14 @@ async def test_structured_output_is_validated_and_asked_for_again(preset, adder)
         assert asked == [{"tools"}, {"tools"}, {"response_format"}, {"tools"}]
     assert by_type.outcome.output_json == '{"total":3}'
     assert by_schema.outcome.output_json == '{"total":4}'
+
+
+async def test_a_reply_that_creeps_up_to_the_output_limit_ends_there():
+    words = [step for _ in range(60) for step in ("word " * 10, Wait(0.008))]
+    async with (
+        ChatProvider(words) as provider,
+        served(Agent(provider.model()), limits=Limits(max_output_bytes=1000)) as caller,
+    ):
+        events = await caller.chat("A long message does not count. " * 30)
+    assert events.outcome.error.reason == v1.TURN_ERROR_REASON_OUTPUT_LIMIT
+    assert 500 < len(events.text) < 3000

@@ -71,8 +71,12 @@ class Run:
             for observer in self.observers:
                 observer.tool_ended(execution)
 
+    @property
+    def wrote_too_much(self) -> bool:
+        return self.queue.content_bytes - self.free_bytes > self.limits.max_output_bytes
+
     def check_output_limit(self) -> None:
-        if self.queue.content_bytes - self.free_bytes > self.limits.max_output_bytes:
+        if self.wrote_too_much:
             message = f"The turn wrote more than {self.limits.max_output_bytes} bytes."
             self.fail(self.error(v1.TURN_ERROR_REASON_OUTPUT_LIMIT, message))
 

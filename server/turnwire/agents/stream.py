@@ -90,8 +90,7 @@ class Stream:
 
     @property
     def full(self) -> bool:
-        queue, limits = self._queue, self._scope.run.limits
-        return queue.full or queue.closed or queue.content_bytes > limits.max_output_bytes
+        return self._queue.full or self._queue.closed or self._scope.run.wrote_too_much
 
     async def drain(self) -> None:
         if self.full:

@@ -3,10 +3,12 @@
 import asyncio
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
@@ -38,7 +40,7 @@ class Endpoint:
         self._proxy = proxy_for(url)
         self._connector: aiohttp.TCPConnector | None = None
         self._head = b""
-        self._has_pooled = False
+        self._used: WeakSet[object] = WeakSet()
         self._headers = CIMultiDict(
             {
                 "Content-Type": "application/json",
@@ -102,21 +104,19 @@ class Endpoint:
             asyncio.get_running_loop().call_later(LINGER_SECONDS, response.hang_up)
 
     async def _post(self, body: bytes) -> Response:
-        may_be_stale = self._has_pooled
-        try:
-            response = await self._post_once(body)
-        except aiohttp.ServerDisconnectedError:
-            self._has_pooled = False
-            if not may_be_stale:
-                raise
-            # The server closed a kept connection as it was being reused, as llama.cpp does right
+        connection = await self._connect()
+        if connection.protocol in self._used:
+            # The server can close a kept connection as it is being reused, as llama.cpp does right
             # after a reply. That is no failure of the model, so it costs no retry and no wait.
-            response = await self._post_once(body)
-        self._has_pooled = True
-        return response
+            with suppress(aiohttp.ServerDisconnectedError):
+                return await self._send(connection, body)
+            # Whatever broke it, such as a balancer's restart, may have broken all that are kept.
+            while (connection := await self._connect()).protocol in self._used:
+                connection.close()
+        self._used.add(connection.protocol)
+        return await self._send(connection, body)
 
-    async def _post_once(self, body: bytes) -> Response:
-        """Returns when the headers have come."""
+    def _connect(self) -> Awaitable[Connection]:
         if self._connector is None:
             # The server limits how many turns run. A second limit here would queue them unseen.
             self._connector = aiohttp.TCPConnector(
@@ -125,7 +125,10 @@ class Endpoint:
             self._request = aiohttp.ClientRequest(
                 "POST", self._url, headers=self._headers, proxy=self._proxy
             )
-        connection = await self._connector.connect(self._request, [], _TIMEOUTS)
+        return self._connector.connect(self._request, [], _TIMEOUTS)
+
+    async def _send(self, connection: Connection, body: bytes) -> Response:
+        """Returns when the headers have come."""
         # Connecting adds what a proxy needs to the request's headers.
         self._head = self._head or _head_of(self._request)
         response = Response(connection, b"%b%d\r\n\r\n" % (self._head, len(body)), body)

@@ -78,7 +78,7 @@ class Reading(Generic[Event]):
         response, reader, parser = self._response, self._reader, self._parser
         nobody, response.on_unread = response.on_unread, self._on_unread
         try:
-            while self._read() and not response.ended:
+            while self._read() and (response.has_more or not response.ended):
                 await self._sleep()
         finally:
             self._asleep, response.on_unread = False, nobody
@@ -95,6 +95,8 @@ class Reading(Generic[Event]):
         if self._reply.full:
             self._silence.since = math.inf
             await self._reply.drain()
+            # It need not have waited, and a loop that never does would stop the server.
+            await asyncio.sleep(0)
             return
         self._asleep = True
         await self._response.news()
@@ -122,7 +124,7 @@ class Reading(Generic[Event]):
     def _read_for_reply(self) -> None:
         if self._asleep:
             try:
-                if self._read() and not self._reply.full:
+                if self._read() and not (self._reply.full or self._response.has_more):
                     return
             except Exception as error:
                 self._failure = error

@@ -12,8 +12,11 @@ from typing import cast
 import aiohttp
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-# With this much unread, the socket is left alone until it has been taken.
-_MOST_UNREAD = 128 * 1024
+_MOST_AT_ONCE = 128 * 1024
+# With this much unread, the socket is left alone. It is generous because uvloop drops what a paused
+# TLS connection has received if the server closes it without saying so.
+_MOST_UNREAD = 4 * 1024 * 1024
+_MOST_HEADER_BYTES = 128 * 1024
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
@@ -29,6 +32,8 @@ class Response(asyncio.Protocol):
         """No more will come."""
         self.error: Exception | None = None
         """Why it ended before it was whole."""
+        self.has_more = False
+        """The last `take` left some of what had come."""
         self.on_unread: Callable[[], None] = _nothing
         """Called when there comes to be something to take."""
         self._connection = connection
@@ -36,11 +41,12 @@ class Response(asyncio.Protocol):
         self._lender = cast(asyncio.Protocol, transport.get_protocol())
         self._waiter: asyncio.Future[None] | None = None
         self._headers: dict[bytes, bytes] = {}
-        self._pieces: list[bytes] = []
-        self._unread = 0
+        self._unread = bytearray()
+        self._bytes_since_body = 0
+        self._paused = False
         self._reusable = False
-        self._inflate: Callable[[bytes], bytes] | None = None
-        self.on_body = self._pieces.append
+        self._inflater: zlib._Decompress | None = None
+        self.on_body = self._unread.extend
         self._parser = HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(
             lenient_headers=True,
@@ -58,19 +64,26 @@ class Response(asyncio.Protocol):
         }
 
     def take(self) -> bytes:
-        """The part of the body that has come since the last time."""
-        data = b"".join(self._pieces)
-        self._pieces.clear()
-        if self._unread > _MOST_UNREAD and not self.ended:
+        """The next part of the body, as far as it has come."""
+        unread = self._unread
+        data = bytes(unread[:_MOST_AT_ONCE])
+        used = len(data)
+        if self._inflater is not None:
+            data = self._inflater.decompress(data, _MOST_AT_ONCE)
+            used -= 0 if self._inflater.eof else len(self._inflater.unconsumed_tail)
+        del unread[:used]
+        self.has_more = bool(unread) or len(data) == _MOST_AT_ONCE
+        if self._paused and not (unread or self.ended):
+            self._paused = False
             self._transport.resume_reading()
-        self._unread = 0
-        return self._inflate(data) if self._inflate else data
+        return data
 
     def news(self) -> asyncio.Future[None]:
         """Resolves when the headers are here, when much is unread, at the end, or on `wake`."""
-        self._waiter = asyncio.get_running_loop().create_future()
-        if self.ended or self._unread > _MOST_UNREAD:
-            self.wake()
+        loop = asyncio.get_running_loop()
+        self._waiter = loop.create_future()
+        if self.ended or self.has_more or len(self._unread) >= _MOST_AT_ONCE:
+            loop.call_soon(self.wake)
         return self._waiter
 
     def wake(self) -> None:
@@ -101,6 +114,7 @@ class Response(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self.ended:
             return
+        before = len(self._unread)
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
@@ -112,10 +126,15 @@ class Response(asyncio.Protocol):
             # A server can refuse a request before it has been sent all of it.
             self._give_back(keep=self._reusable and not self._transport.get_write_buffer_size())
             return
-        before = self._unread
-        self._unread += len(data)
-        if self._unread > _MOST_UNREAD:
-            self._hold_off()
+        if (unread := len(self._unread)) == before:
+            self._count_headers(len(data))
+            return
+        self._bytes_since_body = 0
+        if unread >= _MOST_AT_ONCE:
+            self.wake()
+            if unread >= _MOST_UNREAD:
+                self._paused = True
+                self._transport.pause_reading()
         elif not before:
             self.on_unread()
 
@@ -128,11 +147,10 @@ class Response(asyncio.Protocol):
         else:
             self.hang_up()
 
-    def _hold_off(self) -> None:
-        if self.status:
-            self._transport.pause_reading()
-            self.wake()
-        else:
+    def _count_headers(self, size: int) -> None:
+        """They can follow the body too."""
+        self._bytes_since_body += size
+        if self._bytes_since_body > _MOST_HEADER_BYTES:
             self.hang_up(aiohttp.ClientPayloadError("its headers have no end"))
 
     # What the parser reports.
@@ -146,7 +164,7 @@ class Response(asyncio.Protocol):
         if (status := self._parser.get_status_code()) >= 200 and not self.status:
             self.status = status
             if self._headers.get(b"content-encoding", b"").lower() in (b"gzip", b"deflate"):
-                self._inflate = zlib.decompressobj(_GZIP_OR_ZLIB).decompress
+                self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
             self.wake()
 
     def on_message_complete(self) -> None:
