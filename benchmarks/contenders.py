@@ -55,13 +55,13 @@ _PYTHON_PEER = (
 )
 
 TURNWIRE = Contender(
-    "turnwire", "turnwire", _SERVE + " --model openai-chat:mock --listen 127.0.0.1:{port}", 420
+    "turnwire", "turnwire", _SERVE + " --model openai-chat:mock --listen 127.0.0.1:{port}", 600
 )
 TURNWIRE_SSE = Contender(
     "turnwire-sse",
     "turnwire-sse",
     _SERVE + " --model openai-chat:mock --listen 127.0.0.1:0 --http 127.0.0.1:{port}",
-    420,
+    600,
 )
 PYDANTIC_AI = Contender("pydantic-ai", "ag-ui", _UVICORN + " app:app", 70, _PYTHON_PEER)
 PEERS = [

@@ -56,8 +56,10 @@ class Load(NamedTuple):
 LOADS = [
     Load("1,000 tokens, unpaced", 1000, 1),
     Load("20 streams at 50 tokens/s", 50, 20, pace=0.02),
+    Load("50 streams at 50 tokens/s", 50, 50, pace=0.02),
     Load("tool call and 100 tokens, 10 at once", 100, 10, uses_tool=True),
     Load("the same, with a checkpointer", 100, 10, uses_tool=True, has_thread=True),
+    Load("10 tokens, 10 at once", 10, 10),
     Load("10 tokens, one turn at a time", 10, 1),
 ]
 
