@@ -76,16 +76,12 @@ class EventQueue:
         if self._block is not None:
             self._seal_delta(self._block)
         seq = self.last_seq + 1
-        seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
         frame = ChatResponse()
-        event = frame.events.add(
-            kind=kind,
-            seq=seq,
-            session_id=self.session_id,
-            turn_id=self.turn_id,
-            time={"seconds": seconds, "nanos": microseconds * 1000},
-            **fields,
-        )
+        event = frame.events.add(**fields)
+        event.kind, event.seq = kind, seq
+        event.session_id, event.turn_id = self.session_id, self.turn_id
+        stamp, now = event.time, time.time_ns()
+        stamp.seconds, stamp.nanos = divmod(now - now % 1000, 1_000_000_000)
         self.order.accept(event)
         data = frame.SerializeToString()
         self._append(kind, Frame(seq, seq, data))

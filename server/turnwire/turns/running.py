@@ -82,7 +82,9 @@ class RunningTurn:
             producers.spawn(self._main(plan))
         queue = EventQueue(log.row.id, row.id, log.last_seq)
         host.store.attach(log, row, queue, host.on_stored)
-        context = MappingProxyType(dict(plan.request.context) if plan else {})
+        context = MappingProxyType(
+            dict(plan.request.context) if plan and plan.request.context else {}
+        )
         self.run = Run(
             queue=queue,
             conversation=Conversation(queue),

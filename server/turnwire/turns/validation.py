@@ -84,12 +84,11 @@ def check_chat(request: v1.ChatRequest, limits: Limits) -> Ask:
         raise invalid("thinking", f"has the unknown value {request.thinking}")
     if request.labels:
         check_labels(request.labels)
-    if len(request.attachments) > MAX_ATTACHMENTS:
-        raise too_large("attachments", len(request.attachments), MAX_ATTACHMENTS, "entries")
-    attachments = [_attachment(at, item) for at, item in enumerate(request.attachments)]
+    attachments = _attachments(request.attachments) if request.attachments else ()
     ask = read_settings(request)
-    ask.message = UserMessage(text, tuple(attachments)) if has_message else None
-    ask.history = [_history_message(at, item) for at, item in enumerate(request.history)]
+    ask.message = UserMessage(text, attachments) if has_message else None
+    if request.history:
+        ask.history = [_history_message(at, item) for at, item in enumerate(request.history)]
     return ask
 
 
@@ -114,6 +113,12 @@ def _history_message(position: int, item: v1.HistoryMessage) -> Message:
     if not item.text.strip():
         raise invalid(f"history[{position}].text", "is empty")
     return UserMessage(item.text) if item.role == v1.ROLE_USER else AssistantMessage(item.text)
+
+
+def _attachments(items: Sequence[v1.Attachment]) -> tuple[Attachment, ...]:
+    if len(items) > MAX_ATTACHMENTS:
+        raise too_large("attachments", len(items), MAX_ATTACHMENTS, "entries")
+    return tuple(_attachment(at, item) for at, item in enumerate(items))
 
 
 def _attachment(position: int, item: v1.Attachment) -> Attachment:
