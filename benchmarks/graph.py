@@ -1,6 +1,6 @@
 """CPU that serving a LangGraph graph adds to running `graph.astream` on it alone.
 
-    python -m benchmarks.graph [--rounds 5] [--seconds 1]
+    python -m benchmarks.graph [--rounds 3] [--seconds 4]
 
 The graph is LangChain's prebuilt tool agent. Its model is either `ChatOpenAI`, against a provider
 on loopback, or one that costs nothing, which leaves the server nothing to hide behind. Alone, the
@@ -203,6 +203,6 @@ async def main(rounds: int, seconds: float) -> int:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.0)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=4.0)
     sys.exit(uvloop.run(main(**vars(parser.parse_args()))))

@@ -12,6 +12,7 @@ from turnwire import v1
 from turnwire.client.connection import Connection, Metadata, Retries
 from turnwire.client.errors import TurnwireError
 from turnwire.client.frames import Events, Frame
+from turnwire.client.watchdog import Watchdog
 
 # A call that held for this many seconds was a success, even if it had nothing to say.
 _STEADY = 1.0
@@ -73,26 +74,23 @@ class Reader:
             try:
                 async with connection.attempt() as stub:
                     call = self._open(stub, metadata)
+                    watchdog = Watchdog(call, connection.answer_timeout)
                     try:
                         async with asyncio.timeout(connection.answer_timeout):
                             headers = dict(tuple(await call.initial_metadata()))
-                        silence = connection.answer_timeout
                         # A refusal has no headers. Reading raises it.
                         if heartbeat_ms := headers.get("turnwire-heartbeat-ms"):
-                            silence = 2 * int(heartbeat_ms) / 1000 + 1
+                            watchdog.silence = 2 * int(heartbeat_ms) / 1000 + 1
                             attached_at = time.monotonic()
                             self._attached(headers)
                             yield ()
-                        while True:
-                            async with asyncio.timeout(silence):
-                                frame = await call.read()
-                            if frame is grpc.aio.EOF:
-                                break
+                        while (frame := await watchdog.read()) is not grpc.aio.EOF:
                             retries.failures = 0
                             if frame.events:
                                 yield self._take(frame)
                         self._reached_end()
                     finally:
+                        watchdog.stop()
                         call.cancel()
             except TurnwireError as error:
                 if attached_at and time.monotonic() - attached_at > _STEADY:

@@ -13,7 +13,7 @@ _FULL_LOOP = 0.8
 # A burst should not move the wait much.
 _GAIN = 0.2
 # What is urgent waits for nothing, unless so much is that it must share the groups' commits.
-_URGENT_GAP = 0.02
+_URGENT_GAP = 0.005
 _URGENT_BURST = 20
 
 
