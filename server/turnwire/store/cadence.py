@@ -29,7 +29,7 @@ class Cadence:
         self._for_frames = self._for_loop = self._last_group = 0.0
         self._last_cpu = time.thread_time()
 
-    def group_began(self, now: float, frames: int) -> None:
+    def group_began(self, now: float, frames: int, running_turns: int) -> None:
         cpu, elapsed = time.thread_time(), now - self._last_group
         self._for_frames = _steered(self._for_frames, frames / _FRAMES_PER_SECOND - elapsed)
         self._for_loop = _steered(self._for_loop, (cpu - self._last_cpu) / _FULL_LOOP - elapsed)
@@ -37,7 +37,8 @@ class Cadence:
         self.wait = max(self._for_frames, self._for_loop)
         # A full loop with few frames has small groups, which can as well be fewer.
         self.next_group = now + max(_SHORTEST_GAP, (self._for_loop - self._for_frames) / 5)
-        if self.wait > _SHORTEST_GAP:
+        # A turn that runs alone has nobody to share a commit with.
+        if self.wait > _SHORTEST_GAP and running_turns > 1:
             self.next_urgent = max(self.next_urgent, self.next_group)
 
     def urgent_began(self, now: float) -> None:

@@ -101,7 +101,7 @@ class Committer:
                 self._jobs, self._erasures = self._jobs + self._erasures, []
             if now >= next_group:
                 writers = self._urgent | self._waited_since(now - cadence.wait)
-                cadence.group_began(now, len(writers))
+                cadence.group_began(now, len(writers), len(self.writers))
             elif erasing or now >= next_urgent:
                 writers = self._urgent.copy()
                 cadence.urgent_began(now)
