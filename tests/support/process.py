@@ -1,19 +1,30 @@
 """`turnwire serve` in a process of its own, to signal, kill and restart."""
 
 import os
+import random
 import re
+import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 LISTENING = re.compile(r"turnwire is listening on (\S+)")
+
+
+def _quiet_port():
+    """Below the ephemeral range, where another socket could take it during a restart."""
+    while True:
+        address = "127.0.0.1", random.SystemRandom().randrange(20_000, 32_000)
+        with suppress(OSError), socket.create_server(address):
+            return address[1]
 
 
 class ServerProcess:
     def __init__(self, folder, *serve_args, env=None):
         self.folder = folder
         self.store = folder / "turnwire.db"
-        self.address = "127.0.0.1:0"
+        self.address = f"127.0.0.1:{_quiet_port()}"
         self.process = None
         self._args = [str(arg) for arg in serve_args]
         self._env = {**os.environ, **(env or {})}
