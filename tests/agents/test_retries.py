@@ -136,6 +136,22 @@ async def test_nor_does_one_that_is_rejected_later_or_elsewhere(how):
         assert (await caller.chat(session_id="s")).reason == "COMPLETED"
 
 
+async def test_nor_does_one_that_a_function_has_spoken_after():
+    def respond(request):
+        return Fail("bad_request") if "poison" in repr(request.messages) else "ok"
+
+    async def greet(turn):
+        await turn.say("One moment.")
+        await turn.hand_off(writer)
+
+    writer = agent(model := ScriptedModel(respond=respond))
+    async with served(greet) as caller:
+        reasons = [(await caller.chat(m, session_id="s")).reason for m in ("a", "poison", "b")]
+    assert reasons == ["COMPLETED", "ERROR", "COMPLETED"]
+    texts = [message.text for message in model.requests[-1].messages]
+    assert texts[:5] == ["a", "One moment.", "ok", "b", "One moment."]
+
+
 async def test_an_attachment_whose_url_has_expired_does_not_end_its_session():
     def respond(request):
         expired = len(request.messages) > 1 and request.messages[0].attachments

@@ -364,15 +364,27 @@ async def test_a_thread_that_a_delete_could_not_reach_is_not_continued(tmp_path)
     assert model.heard == ["new"]
 
 
-async def test_a_message_that_the_provider_rejects_does_not_fail_later_turns(saver_or_none):
-    class RejectedError(Exception):
-        status_code = 400
+class RejectedError(Exception):
+    status_code = 400
 
+
+async def test_a_message_that_the_provider_rejects_does_not_fail_later_turns(saver_or_none):
     model = ScriptedChat(RejectedError(), "x", RejectedError(), RejectedError(), "y", "z")
     async with served(chain(Appending, saver_or_none, model=asks(model))) as caller:
         for message in ("bad", "a", "bad", "bad", "b", "c"):
             await caller.chat(message, session_id="s")
     assert model.heard == ["a", "x", "b", "y", "c"]
+
+
+async def test_nor_does_one_that_a_node_has_spoken_after(saver_or_none):
+    def greet(state):
+        return {"messages": [AIMessage("One moment.")]}
+
+    model = ScriptedChat("x", RejectedError(), "y")
+    async with served(chain(Appending, saver_or_none, greet=greet, model=asks(model))) as caller:
+        for message in ("a", "bad", "b"):
+            await caller.chat(message, session_id="s")
+    assert model.heard == ["a", "One moment.", "x", "b", "One moment."]
 
 
 class Classified(MessagesState):

@@ -41,6 +41,7 @@ class Conversation:
         self._queue = queue
         self._messages: list[Message] = []
         self._gaps: list[int] = []
+        self._remarks: dict[int, AssistantMessage] = {}
         self._set_aside: list[Restored] = []
         self._summarised: list[Message] | None = None
 
@@ -91,6 +92,11 @@ class Conversation:
             self._summarised, self.compacted = None, True
         self._change(message)
 
+    def add_remark(self, text: str) -> None:
+        """Adds an agent's own words, which do not show that a provider takes what came before."""
+        self.add(remark := AssistantMessage(text))
+        self._remarks[id(remark)] = remark
+
     def add_failures(self, failures: Iterable[tuple[Unfinished, str]]) -> None:
         """Tells the model why calls were closed without it."""
         for call, error in failures:
@@ -105,10 +111,17 @@ class Conversation:
         """Replaces the messages. It lasts only if it helps, that is, if the model then replies."""
         self._summarised = messages
 
+    def unanswered(self) -> list[Message]:
+        """The messages since a model's last reply or a tool's result, the latest first."""
+
+        def is_unanswered(item: Message) -> bool:
+            return isinstance(item, UserMessage) or id(item) in self._remarks
+
+        return list(takewhile(is_unanswered, reversed(self._messages)))
+
     def withdraw_unanswered(self) -> None:
         """What a provider will not take would make every later turn fail too."""
-        latest_first = reversed(self._messages)
-        unanswered = list(takewhile(lambda item: isinstance(item, UserMessage), latest_first))
+        unanswered = self.unanswered()
         is_new = any(item is self.request for item in unanswered)
         self._withdraw(unanswered + self.incoming if is_new else unanswered)
 

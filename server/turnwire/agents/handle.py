@@ -209,7 +209,7 @@ class Turn:
         await stream.complete()
         stream.end()
         if text := stream.said():
-            self._scope.conversation.add(AssistantMessage(text))
+            self._scope.conversation.add_remark(text)
             self.ending = Ending(text=text)
 
     async def _begin_call(self, name: str, task: str) -> Execution:

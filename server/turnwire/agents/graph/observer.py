@@ -302,9 +302,11 @@ class Observer:
         stream.end(v1.FINISH_REASON_TOOL_CALLS if calls and is_whole else FINISH_REASONS[finish])
         if call.shown:
             self.calls.expect(scope, stream)
-            if text or calls:
+            if calls or (text and stream.is_model_call):
                 sendable = tuple(Asked.of(call).sendable() for call in calls)
                 scope.conversation.add(AssistantMessage(text, sendable))
+            elif text:
+                scope.conversation.add_remark(text)
             if scope is self.scope and call.place.shown_as == "text":
                 self.ending = Ending(_REASONS[finish], text or self.ending.text)
         if wants_tools and not is_whole:

@@ -184,8 +184,8 @@ class GraphRun:
             await self._stream(graph_input, context, memory, tool_runs)
         except Exception as error:
             # A message that the provider will not take would make every later turn fail too.
-            failure, last = self._observer.model_errors.get(id(error)), conversation.prompt()[-1]
-            if failure and failure.reason in _REJECTIONS and isinstance(last, UserMessage):
+            failure = self._observer.model_errors.get(id(error))
+            if failure and failure.reason in _REJECTIONS and conversation.unanswered():
                 await memory.undo(setup.graph)
                 conversation.withdraw_unanswered()
             raise
