@@ -31,25 +31,20 @@ class SqliteBackend(SqliteReads):
         super().__init__(database)
         self._db = database.writer
         self._committing = Worker("turnwire-commit")
-        [(self._last_key, last_position)] = self._lookup(
-            """SELECT (SELECT coalesce(max(session), 0) FROM secrets), max(
-                   (SELECT coalesce(max(position), 0) FROM journal),
-                   coalesce((SELECT journal_position FROM chunks ORDER BY rowid DESC), 0))"""
-        )
-        self._last_secret = self._last_key
+        self._last_key = self._last_secret = 0
         # Positions count bytes, and only ever grow.
-        self._journal_start, self._journal_end = 0, last_position + 1
+        self._journal_start = self._journal_end = 0
         # Each session with entries in the journal, and the position of its first. Oldest first.
         self._in_journal: dict[int, int] = {}
 
     @classmethod
     async def open(cls, path: Path) -> Self:
-        database = Database(path)
+        backend = cls(Database(path))
         try:
-            backend = cls(database)
+            backend._find_ends()
             await backend._pack_journal()
         except StoreError as error:
-            database.close()
+            await backend.aclose()
             raise SetupError(f"cannot open the store {path}: {error}") from None
         return backend
 
@@ -65,7 +60,7 @@ class SqliteBackend(SqliteReads):
             for key in range(self._last_key, self._last_secret + 1):
                 self._unsaved_secrets[key] = os.urandom(SECRET_BYTES)
                 self._seal(key)
-        return int(self._last_key)
+        return self._last_key
 
     def must_pack(self, *, erasing: bool) -> list[int]:
         # The journal's rows are shared and not sealed, so an erasure empties it.
@@ -107,6 +102,14 @@ class SqliteBackend(SqliteReads):
         if batch.erased:
             self._seal.cache_clear()
             await self._committing.run(self._empty_write_ahead_log)
+
+    def _find_ends(self) -> None:
+        [(self._last_key, last_position)] = self._lookup(
+            """SELECT (SELECT coalesce(max(session), 0) FROM secrets), max(
+                   (SELECT coalesce(max(position), 0) FROM journal),
+                   coalesce((SELECT journal_position FROM chunks ORDER BY rowid DESC), 0))"""
+        )
+        self._last_secret, self._journal_end = self._last_key, last_position + 1
 
     async def _pack_journal(self) -> None:
         """Moves to chunks what the last server left in the journal."""
