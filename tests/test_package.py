@@ -21,7 +21,8 @@ DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
 
 def test_every_public_name_can_be_imported():
-    assert [getattr(turnwire, name).__name__ for name in turnwire.__all__] == turnwire.__all__
+    names = [*turnwire.__all__, "GraphAgent"]
+    assert [getattr(turnwire, name).__name__ for name in names] == names
 
 
 def test_nothing_imports_upward():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from turnwire.agents.context import ToolContext, ToolError, TurnContext
     from turnwire.agents.function import FunctionAgent
-    from turnwire.agents.graph import GraphAgent
+    from turnwire.agents.graph import GraphAgent as GraphAgent
     from turnwire.agents.handle import HandOffEnded, Turn
     from turnwire.agents.loop.agent import Agent
     from turnwire.agents.router import Router
@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from turnwire.models.base import ModelError
     from turnwire.server import Server
 
+# GraphAgent is public too, but `import *` would then fail without the langgraph extra.
 __all__ = [
     "Agent",
     "Auth",
     "Caller",
     "FunctionAgent",
-    "GraphAgent",
     "HandOffEnded",
     "Limits",
     "MCPServer",

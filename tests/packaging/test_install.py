@@ -72,6 +72,7 @@ def test_an_install_runs_a_turn(tmp_path, request, source):
     [place] = [event.result_summary for event in events if event.HasField("result_summary")]
     assert Path(place).is_relative_to(tmp_path / "venv")
 
+    subprocess.run([programs / "python", "-c", "from turnwire import *"], check=True, **outside)
     without_extra = subprocess.run([*serve, "--model", "local"], capture_output=True, **outside)
     assert without_extra.returncode == 1
     assert "turnwire[local]" in without_extra.stderr
