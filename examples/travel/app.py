@@ -47,7 +47,8 @@ async def book_flight(number: str, day: date, passenger: str, runtime: ToolRunti
         return f"There is no flight {number}."
     booking = {"number": number, "day": day, "passenger": passenger, **FLIGHTS[number]}
     # The tool runs again from its start with the answer, so all effects come after this.
-    if interrupt({"question": "Book this flight?", "booking": booking}) is not True:
+    answer = interrupt({"question": "Book this flight?", "booking": booking})
+    if str(answer).lower() not in ("true", "yes", "y"):
         return "Not booked: the user declined."
     owner = runtime.config["configurable"]["turnwire"].caller.owner
     reference = BOOKINGS.setdefault((owner, number, day, passenger), f"B{len(BOOKINGS) + 1:04}")
