@@ -5,7 +5,18 @@ import asyncio
 import pytest
 
 from tests.support.turns import refused, served
-from turnwire import Agent, FunctionAgent, HandOffEnded, SetupError, ToolError, Turn, tool, v1
+from turnwire import (
+    Agent,
+    FunctionAgent,
+    HandOffEnded,
+    Limits,
+    Router,
+    SetupError,
+    ToolError,
+    Turn,
+    tool,
+    v1,
+)
 from turnwire.events import kinds
 from turnwire.testing import Call, Fail, ScriptedModel, Stop, Usage, Wait
 
@@ -317,5 +328,97 @@ async def test_a_model_is_cued_after_a_functions_words_which_keep_their_place():
         [getattr(item, "text", None) for item in request.messages] for request in model.requests
     )
     assert first == second[:3] == last[:3] == ["one", "Notes.", cue]
-    assert last[-5:] == ["First.", "Notes.", "two", "Notes.", cue]
+    # What it said about the blocked message could quote it.
+    assert last[-4:] == ["First.", "two", "Notes.", cue]
     assert cue not in histories[-1]
+
+
+@pytest.mark.parametrize("failure", [Stop("refused"), Fail("bad_request")])
+async def test_a_fallback_is_given_the_message_that_the_first_agent_would_not_take(failure):
+    spare = ScriptedModel("Spare.")
+    first, second = Agent(ScriptedModel("One.", failure, "Three.")), Agent(spare)
+
+    async def with_fallback(turn):
+        try:
+            await turn.hand_off(first)
+        except HandOffEnded:
+            await turn.hand_off(second)
+
+    async with served(with_fallback) as caller:
+        for message in ("one", "two", "three"):
+            await caller.chat(message, session_id="s")
+    assert [item.text for item in spare.requests[0].messages] == ["one", "One.", "two"]
+    assert [item.text for item in first.model.requests[2].messages[2:4]] == ["two", "Spare."]
+
+
+async def test_hand_offs_side_by_side_are_refused():
+    writer = Agent(ScriptedModel(respond=lambda _: Wait()))
+
+    async def both(turn):
+        await turn.gather(turn.hand_off(writer), turn.hand_off(writer))
+
+    async with served(both) as caller:
+        events = await caller.chat()
+    assert events.reason == "ERROR"
+    assert "turn.call" in events.outcome.error.message
+
+
+async def test_producers_take_a_lock_in_the_same_order_after_a_pause():
+    paid, asked = [], asyncio.Event()
+    agents = {name: payer(name, 1, paid) for name in "ab"}
+    planners = {"a": ScriptedModel([Wait(until=asked), "a"]), "b": ScriptedModel("b")}
+
+    async def one_at_a_time(turn):
+        lock = asyncio.Lock()
+
+        async def leg(name):
+            await turn.ask(planners[name], "Plan.")
+            async with lock:
+                asked.set()
+                return await turn.call(agents[name], "Pay.")
+
+        await turn.gather(leg("a"), leg("b"))
+
+    async with served(one_at_a_time) as caller:
+        events = await caller.chat()
+        for _ in range(2):
+            events = await caller.answer(events, {"approved": True})
+    assert (events.reason, paid) == ("COMPLETED", [("b", 1), ("a", 1)])
+
+
+async def test_a_function_that_cannot_reach_its_answered_step_fails():
+    paid, runs = [], []
+    agents = [payer("a", 1, paid), payer("b", 1, paid)]
+
+    async def fickle(turn):
+        runs.append(1)
+
+        async def leg(n):
+            if n != len(runs) - 1:
+                await asyncio.Event().wait()
+            await turn.call(agents[n], "Pay.")
+
+        await turn.gather(leg(0), leg(1))
+
+    async with served(fickle, limits=Limits(tool_timeout=0.05)) as caller:
+        events = await caller.answer(await caller.chat(), {"approved": True})
+    assert (events.reason, paid) == ("ERROR", [])
+    assert "did not reach" in events.outcome.error.message
+
+
+@pytest.mark.parametrize("now", ["function", "agent", "other routes"])
+async def test_answers_to_an_agent_that_has_changed_fail_clearly(now, tmp_path):
+    async def function(turn):
+        return "Hello."
+
+    def router(route):
+        return Router(ScriptedModel(respond=lambda _: route), {route: payer("a", 1, paid)})
+
+    paid, store = [], tmp_path / "store.db"
+    async with served(router("old"), store=store) as caller:
+        asked = await caller.chat()
+    changed = {"function": function, "agent": payer("a", 1, paid), "other routes": router("new")}
+    async with served(changed[now], store=store) as caller:
+        events = await caller.answer(asked, {"approved": True})
+    assert (events.reason, paid) == ("ERROR", [])
+    assert "has changed" in events.outcome.error.message

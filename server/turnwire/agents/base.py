@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from turnwire.agents.endings import Ending, Paused
+from turnwire.agents.endings import AgentChangedError, Ending, Paused
 from turnwire.agents.guardrails import Guardrails, TextGuardrail, ToolGuardrail
 from turnwire.agents.output import OutputSchema
 from turnwire.agents.resources import Resources
@@ -106,6 +106,7 @@ class ServedAgent(ABC):
             scope = replace(scope, summaries=self._summaries)
         if self._gaps:
             scope.run.queue.pace(self._gaps)
+        conversation.offer_again()
         if agent.input_guardrails and conversation.incoming:
             conversation.unconfirm()
             for message in conversation.incoming:
@@ -113,4 +114,7 @@ class ServedAgent(ABC):
                     await scope.guard(agent.input_guardrails, message.text)
         if not self.routes:
             conversation.confirm()
-        return await self.work(scope, state)
+        try:
+            return await self.work(scope, state)
+        except AgentChangedError as changed:
+            return scope.run.agent_failure(str(changed))

@@ -43,6 +43,7 @@ class Conversation:
         self._gaps: list[int] = []
         self._remarks: dict[int, AssistantMessage] = {}
         self._set_aside: list[Restored] = []
+        self._rejected: list[Restored] = []
         self._summarised: list[Message] | None = None
 
     @property
@@ -74,7 +75,7 @@ class Conversation:
         """Takes it out again, for the guardrails of an agent that was not known in advance."""
         self.begin_check()
         self.confirmed = False
-        self._set_aside += self._withdraw(self.incoming)
+        self._set_aside += self._withdraw([*self.incoming, *self._remarks.values()])
 
     def read(self, record: bytes) -> None:
         for note in read_notes(record):
@@ -123,7 +124,12 @@ class Conversation:
         """What a provider will not take would make every later turn fail too."""
         unanswered = self.unanswered()
         is_new = any(item is self.request for item in unanswered)
-        self._withdraw(unanswered + self.incoming if is_new else unanswered)
+        self._rejected += self._withdraw(unanswered + self.incoming if is_new else unanswered)
+
+    def offer_again(self) -> None:
+        """Puts back what was withdrawn in this turn, for an agent whose provider may take it."""
+        while self._rejected:
+            self._change(self._rejected.pop())
 
     def prompt(self) -> list[Message]:
         """The messages, with each call directly followed by one result, in the calls' order."""

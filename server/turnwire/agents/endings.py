@@ -1,9 +1,14 @@
 """How an agent's work in a turn can end, or be broken off."""
 
+from typing import TypeVar
+
+import msgspec
 from msgspec import Struct
 
 from turnwire import v1
 from turnwire.events.order import Unfinished
+
+T = TypeVar("T")
 
 
 class Question(Struct, frozen=True):
@@ -21,6 +26,21 @@ class Paused(Struct, frozen=True):
     """All that the agent needs to go on, in a form of its own, which later versions must read."""
     takes_message: bool = True
     """Whether it can read a message that comes with the answers."""
+
+
+class AgentChangedError(Exception):
+    def __init__(self) -> None:
+        super().__init__(
+            "The agent has changed since it asked for these answers, so it cannot go on with them."
+        )
+
+
+def read_state(state: bytes, form: type[T]) -> T:
+    """The state of a pause, which another kind of agent may have written before a restart."""
+    try:
+        return msgspec.msgpack.decode(state, type=form)
+    except msgspec.ValidationError:
+        raise AgentChangedError from None
 
 
 class Ending(Struct, frozen=True):

@@ -58,7 +58,7 @@ class _ServedFunction(ServedAgent):
     agent: FunctionAgent
 
     async def work(self, scope: Scope, state: bytes | None) -> Ending | Paused:
-        steps = Steps(scope.conversation.request, state)
+        steps = Steps(scope.conversation.request, state, scope.run.limits.tool_timeout)
         turn = Turn(scope, steps)
         # The function has a task of its own, so that a pause can unwind it.
         ended: asyncio.Future[Ending | BaseException] = asyncio.get_running_loop().create_future()
@@ -72,11 +72,16 @@ class _ServedFunction(ServedAgent):
 
         task = scope.producers.spawn(run_function())
         either: list[asyncio.Future[Any]] = [ended, steps.stalled]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            steps.close()
         if not ended.done():
             turn.close()
             task.cancel()
             await turn.flush_all()
+            if diverged := steps.stalled.exception():
+                return scope.run.agent_failure(str(diverged))
             return steps.paused(turn.ending.text)
         if isinstance(ending := ended.result(), BaseException):
             raise ending
@@ -90,8 +95,7 @@ class _ServedFunction(ServedAgent):
         except ModelError as error:
             return Ending(v1.TURN_END_REASON_ERROR, error=scope.run.model_error(error))
         except (ToolError, SetupError, DivergedError) as error:
-            failure = scope.run.error(v1.TURN_ERROR_REASON_AGENT, str(error))
-            return Ending(v1.TURN_END_REASON_ERROR, error=failure)
+            return scope.run.agent_failure(str(error))
         if answer is not None:
             if not isinstance(answer, str):
                 raise TypeError(f"an agent must return text or None, not {type(answer).__name__}")

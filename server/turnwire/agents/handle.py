@@ -18,6 +18,7 @@ from turnwire.agents.stream import Stream
 from turnwire.agents.tools.base import BaseTool
 from turnwire.agents.tools.execution import Execution
 from turnwire.agents.tools.sub_agent import SubAgent
+from turnwire.errors import SetupError
 from turnwire.models.base import Model, ModelRequest
 from turnwire.models.messages import AssistantMessage, Attachment, ToolCall, UserMessage
 from turnwire.scrubbing import well_formed
@@ -56,6 +57,7 @@ class Turn:
         self._steps = steps
         self._streams: dict[object, Stream] = {}
         self._closed = False
+        self._handed_off = False
 
     @property
     def history(self) -> list[UserMessage | AssistantMessage]:
@@ -147,7 +149,13 @@ class Turn:
             ).decode()
 
         await self._flush()
-        stored = await self._steps.once(f"hand off {_identity(agent)}", "", step)
+        if self._handed_off:
+            raise SetupError("agents cannot share the turn: run them side by side with turn.call")
+        self._handed_off = True
+        try:
+            stored = await self._steps.once(f"hand off {_identity(agent)}", "", step)
+        finally:
+            self._handed_off = False
         reason, text, output_json, error = msgspec.json.decode(stored, type=_StoredEnding)
         failure = None if error is None else v1.TurnError.FromString(error)
         ending = Ending(v1.TurnEndReason.ValueType(reason), text, output_json, failure)

@@ -12,7 +12,7 @@ from turnwire import v1
 from turnwire.agents.adopt import AnyAgent, as_agent
 from turnwire.agents.base import BaseAgent, ServedAgent
 from turnwire.agents.calling import ModelCaller
-from turnwire.agents.endings import Ending, Paused
+from turnwire.agents.endings import AgentChangedError, Ending, Paused, read_state
 from turnwire.agents.output import OutputSchema
 from turnwire.agents.resources import Resources
 from turnwire.agents.scope import Scope
@@ -98,7 +98,9 @@ class _ServedRouter(ServedAgent):
         conversation, turn_id = scope.conversation, scope.run.context.turn_id
         inner = None
         if state is not None:
-            route, inner = msgspec.structs.astuple(msgspec.msgpack.decode(state, type=_State))
+            route, inner = msgspec.structs.astuple(read_state(state, _State))
+            if route not in self.routes:
+                raise AgentChangedError
         elif scope.interruption and (chosen := self._chosen(conversation.memos, turn_id)):
             route = chosen
         else:

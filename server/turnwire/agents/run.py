@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from turnwire import v1
 from turnwire.agents.context import TurnContext
 from turnwire.agents.conversation import Conversation
+from turnwire.agents.endings import Ending
 from turnwire.agents.observing import TurnObserver
 from turnwire.agents.places import PLACE, TASK_PLACES, Place
 from turnwire.agents.producers import Producers
@@ -100,6 +101,10 @@ class Run:
     def model_error(self, error: ModelError) -> v1.TurnError:
         reason = v1.TurnErrorReason.Value(f"TURN_ERROR_REASON_{error.reason.upper()}")
         return self.error(reason, str(error), retryable=error.retryable)
+
+    def agent_failure(self, message: str) -> Ending:
+        error = self.error(v1.TURN_ERROR_REASON_AGENT, message)
+        return Ending(v1.TURN_END_REASON_ERROR, error=error)
 
     def log_exception(self, what: str, error: BaseException) -> None:
         details = self.secrets.scrub("".join(traceback.format_exception(error)).rstrip())

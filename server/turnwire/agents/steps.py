@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from hashlib import sha256
 from zlib import crc32
 
@@ -10,9 +11,12 @@ import msgspec
 from msgspec import Struct
 
 from turnwire.agents.context import ToolError
-from turnwire.agents.endings import Paused, Question
+from turnwire.agents.endings import Paused, Question, read_state
 from turnwire.models.base import FailureReason, ModelError
 from turnwire.models.messages import UserMessage
+
+# How long a repeated step waits for one that had ended before it, and may not be taken this time.
+_PATIENCE = 1.0
 
 
 class DivergedError(Exception):
@@ -34,6 +38,7 @@ class _State(Struct):
     message: UserMessage
     written: dict[int, int] = {}
     steps: dict[str, _Step] = {}
+    """In the order in which they ended."""
     last_said: str = ""
 
 
@@ -43,12 +48,10 @@ class Steps:
     A task that the function starts by itself has no place, so its steps are known by what they ask.
     """
 
-    def __init__(self, message: UserMessage | None, state: bytes | None) -> None:
-        self._state = (
-            _State(message or UserMessage(""))
-            if state is None
-            else msgspec.msgpack.decode(state, type=_State)
-        )
+    def __init__(self, message: UserMessage | None, state: bytes | None, timeout: float) -> None:
+        """`timeout` is how long a new pause waits for the steps that have been answered."""
+        fresh = _State(message or UserMessage(""))
+        self._state = fresh if state is None else read_state(state, _State)
         self.message, self.last_said = self._state.message, self._state.last_said
         self.stalled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Resolves when some step waits for input, and no other is running."""
@@ -60,6 +63,10 @@ class Steps:
         }
         self._questions: list[Question] = []
         self._running = 0
+        self._timeout = timeout
+        self._giving_up: asyncio.TimerHandle | None = None
+        self._reached = {place: asyncio.Event() for place in self._state.steps}
+        self._earlier = dict(zip(list(self._reached)[1:], self._reached.values(), strict=False))
 
     def enter(self, producer: str) -> None:
         """Gives the current task a place."""
@@ -83,6 +90,8 @@ class Steps:
         target = _digest(target)
         place, steps = self.next_place(target + what), self._state.steps
         step = steps.get(place)
+        if place in self._reached:
+            await self._keep_order(place)
         if step is None:
             if any(
                 key[0] == place[0] == "?" and steps[key].target == target for key in self._answered
@@ -112,6 +121,18 @@ class Steps:
         self._state.written = dict(self._written | Counter(self._state.written))
         return Paused(self._questions, msgspec.msgpack.encode(self._state), takes_message=False)
 
+    def close(self) -> None:
+        if self._giving_up is not None:
+            self._giving_up.cancel()
+
+    async def _keep_order(self, place: str) -> None:
+        """Or producers that share a lock could take it in another order than before the pause."""
+        if (earlier := self._earlier.get(place)) and not earlier.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE):
+                    await earlier.wait()
+        self._reached[place].set()
+
     async def _run(
         self, place: str, step: _Step, work: Callable[[bytes | None], Awaitable[str | Paused]]
     ) -> None:
@@ -136,15 +157,27 @@ class Steps:
                 self._questions += result.questions
         finally:
             self._running -= 1
+            if self._state.steps.pop(place, None):
+                self._state.steps[place] = step
             asyncio.get_running_loop().call_soon(self._check_stalled)
 
     def _has_twin(self, place: str) -> bool:
         return self._taken[place.rpartition("/")[0]] > 1
 
     def _check_stalled(self) -> None:
-        # A step whose answer has come must be reached before the function pauses again.
-        if self._questions and not (self._running or self._answered or self.stalled.done()):
+        if not self._questions or self._running or self.stalled.done():
+            return
+        if not self._answered:
             self.stalled.set_result(None)
+            return
+        # A step whose answer has come must be reached before the function pauses again.
+        self.close()
+        self._giving_up = asyncio.get_running_loop().call_later(self._timeout, self._give_up)
+
+    def _give_up(self) -> None:
+        if not (self._running or self.stalled.done()):
+            why = "the function paused again, and did not reach a step that has been answered"
+            self.stalled.set_exception(DivergedError(why))
 
 
 def _digest(text: str) -> str:

@@ -21,6 +21,7 @@ DECLINED = Why(
     "Not finished: the user sent a new message instead of answering.",
 )
 _BY_REASON = {
+    v1.TURN_END_REASON_COMPLETED: Why(cut_short="The turn ended first, so the outcome is unknown."),
     v1.TURN_END_REASON_TRUNCATED: Why("Not run: the model reached its token limit."),
     v1.TURN_END_REASON_REFUSED: Why("Not run: the model refused."),
     v1.TURN_END_REASON_GUARDRAIL: Why("Not run: a guardrail stopped the turn."),

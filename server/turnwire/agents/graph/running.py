@@ -23,7 +23,7 @@ from msgspec import Struct
 
 from turnwire import v1
 from turnwire.agents.context import ToolError, TurnContext
-from turnwire.agents.endings import Ending, Paused, Question
+from turnwire.agents.endings import AgentChangedError, Ending, Paused, Question, read_state
 from turnwire.agents.graph import tool_nodes
 from turnwire.agents.graph.callbacks import BlockingToolError, Handler
 from turnwire.agents.graph.calls import Calls, OpenCall, SavedCall
@@ -79,7 +79,9 @@ class GraphRun:
     def __init__(self, setup: Setup, scope: Scope, state: bytes | None) -> None:
         self._setup = setup
         self._scope = scope
-        self._state = saved = msgspec.msgpack.decode(state, type=_State) if state else _State()
+        self._state = saved = read_state(state, _State) if state else _State()
+        if state and not saved.questions:
+            raise AgentChangedError
         self._calls = Calls(scope, saved.calls)
         self._observer = Observer(
             scope,
@@ -137,7 +139,7 @@ class GraphRun:
         tool_runs = tool_nodes.ToolRuns(*kept)
 
         if saved.questions and not memory.can_resume(saved.memo):
-            return self._error(_THREAD_LOST)
+            return self._scope.run.agent_failure(_THREAD_LOST)
         resume = self._answers(tool_runs)
         notes = [*saved.notes, *scope.conversation.incoming] if resume else []
         if resume.get("") is False:
@@ -163,7 +165,9 @@ class GraphRun:
                     [memory.checkpoints, tool_runs.results_to_keep(), tool_runs.answers]
                 )
             except TypeError as error:
-                return self._error(f"The graph cannot pause with this state: {error}")
+                return self._scope.run.agent_failure(
+                    f"The graph cannot pause with this state: {error}"
+                )
             state = _State(
                 self._calls.save(), self._observer.known, {}, objects, memory.memo, notes
             )
@@ -304,12 +308,8 @@ class GraphRun:
         if isinstance(error, GraphRecursionError):
             return Ending(v1.TURN_END_REASON_MAX_ROUNDS, self._observer.ending.text)
         if isinstance(error, ToolError | BlockingToolError):
-            return self._error(str(error))
+            return self._scope.run.agent_failure(str(error))
         if failure := self._observer.model_errors.get(id(error)):
             self._scope.run.log_exception("a graph's model failed", error)
             return Ending(v1.TURN_END_REASON_ERROR, error=failure)
         raise error
-
-    def _error(self, message: str) -> Ending:
-        error = self._scope.run.error(v1.TURN_ERROR_REASON_AGENT, message)
-        return Ending(v1.TURN_END_REASON_ERROR, error=error)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from turnwire import v1
 from turnwire.agents.calling import FINISH_REASONS, ModelCaller
 from turnwire.agents.context import TurnContext
-from turnwire.agents.endings import Ending, Interruption, Paused
+from turnwire.agents.endings import Ending, Interruption, Paused, read_state
 from turnwire.agents.loop.calls import Asked, Round, Waiting
 from turnwire.agents.loop.compaction import compact, drop_old_links, split
 from turnwire.agents.output import OutputSchema
@@ -73,7 +73,7 @@ class Loop:
         if not isinstance(instructions, str):
             instructions = await _call(instructions, scope.run.context)
         self._instructions = instructions
-        paused = None if state is None else msgspec.msgpack.decode(state, type=_State)
+        paused = None if state is None else read_state(state, _State)
         ending = None
         if scope.interruption is not None:
             ending = await self._take_over(scope.interruption, paused)
