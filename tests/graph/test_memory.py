@@ -7,12 +7,13 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from tests.auth.support import KEYS, with_headers
@@ -317,7 +318,7 @@ async def test_delete_waits_for_a_write_and_lets_no_later_one_begin():
 
 APP = """
 import asyncio, sqlite3
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -406,3 +407,57 @@ async def test_a_rejection_elsewhere_does_not_make_a_thread_miss_a_message(answe
     assert heard == ["one", "two", "three", "four"]
     if answers:
         assert [item.text for item in model.requests[-1].messages[:3]] == ["one", "[1]", "two"]
+
+
+async def test_a_nodes_own_human_message_does_not_make_a_thread_repeat_a_stopped_run():
+    def critic(state):
+        return {"messages": [HumanMessage("Improve it.")]}
+
+    model = ScriptedChat("Draft.", ["Better", Wait()], "x", "y")
+    graph = chain(checkpointer=InMemorySaver(), write=asks(model), critic=critic, again=asks(model))
+    async with served(graph) as caller:
+        stream = await caller.start("one", session_id="s").until(kinds.TEXT_DELTA, 2)
+        await caller.cancel(**stream.ids)
+        await caller.chat("two", session_id="s")
+    heard = [message.text for message in model.prompts[2]]
+    assert heard == ["one", "Draft.", "Improve it.", "Better", "two"]
+
+
+async def test_nor_does_an_answer_before_a_declined_interrupt():
+    def listen(state):
+        return {"messages": [HumanMessage(interrupt("more?"))]}
+
+    model = ScriptedChat("a", "b", "c")
+    builder = StateGraph(MessagesState).add_sequence([("model", asks(model)), ("listen", listen)])
+    graph = builder.add_edge(START, "model").add_edge("listen", "model").compile(InMemorySaver())
+    async with served(graph) as caller:
+        await caller.answer(await caller.chat("one", session_id="s"), {"result_json": '"two"'})
+        await caller.chat("three", session_id="s")
+    assert model.heard == ["one", "a", "two", "b", "three"]
+
+
+async def test_a_graphs_last_message_is_the_users_after_others_have_spoken(saver_or_none):
+    model = ScriptedChat("x", "y")
+    graph = chain(checkpointer=saver_or_none, model=asks(model))
+
+    async def lead(turn):
+        await turn.say("One moment.")
+        if turn.message == "two":
+            await turn.hand_off(Agent(ScriptedModel("Draft.")))
+        await turn.hand_off(graph)
+
+    async with served(lead) as caller:
+        await caller.chat("one", session_id="s")
+        assert model.heard == ["One moment.", "one"]
+        await caller.chat("two", session_id="s")
+    assert model.heard[3:] == ["two", "One moment.", "Draft.", "Go on, and answer my last message."]
+
+
+async def test_a_subgraph_does_not_repeat_an_earlier_turns_structured_answer():
+    def classify(state):
+        return {"structured_response": [1]} if state["messages"][-1].text == "classify" else {}
+
+    graph = chain(Classified, InMemorySaver(), inner=chain(Classified, classify=classify))
+    async with served(graph) as caller:
+        turns = [await caller.chat(m, session_id="s") for m in ("classify", "classify", "other")]
+    assert [turn.outcome.output_json for turn in turns] == ["[1]", "[1]", ""]

@@ -246,3 +246,16 @@ async def test_a_graph_can_be_a_sub_agent_and_then_leaves_its_thread_alone(saver
         ["One.", "Two."],
         ["b"],
     )
+
+
+async def test_a_sub_agents_result_is_that_of_a_tool_that_returns_directly():
+    @tool(return_direct=True)
+    def look() -> str:
+        """Looks."""
+        return "The answer."
+
+    inner = create_agent(ScriptedChat(["Looking.", Call("look")]), [look])
+    outer = ScriptedModel(Call("inner", {"task": "Look."}), "Done.")
+    async with served(Agent(outer, tools=[SubAgent(inner, name="inner")])) as caller:
+        await caller.chat()
+    assert outer.requests[1].messages[-1].content == "The answer."

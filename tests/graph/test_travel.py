@@ -18,9 +18,12 @@ def cards(events):
     return {event.card.name: json.loads(event.card.data_json) for event in events.of(kinds.CARD)}
 
 
-@pytest.mark.parametrize("approved", [True, False])
+@pytest.mark.parametrize(
+    ("answer", "approved"),
+    [({"approved": True}, True), ({"result_json": '"Yes"'}, True), ({"approved": False}, False)],
+)
 async def test_a_booking_needs_approval_and_all_routes_share_the_conversation(
-    approved, monkeypatch, tmp_path
+    answer, approved, monkeypatch, tmp_path
 ):
     search = Call("search_flights", {"origin": "oslo", "destination": "Lisbon"})
     book = Call("book_flight", {"number": "TW105", "day": "2027-05-03", "passenger": "A. N. Other"})
@@ -34,7 +37,7 @@ async def test_a_booking_needs_approval_and_all_routes_share_the_conversation(
             asked = await caller.chat("The cheaper one, on 3 May.", session_id="trip")
         assert app["BOOKINGS"] == {}
         async with served(app["agent"], store=tmp_path / "db") as caller:
-            answered = await caller.answer(asked, {"approved": approved})
+            answered = await caller.answer(asked, answer)
             advice = await caller.chat("What should I pack?", session_id="trip")
             await caller.replay("trip")
 

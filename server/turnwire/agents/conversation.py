@@ -18,6 +18,8 @@ from turnwire.events.queue import EventQueue
 from turnwire.models.messages import AssistantMessage, Message, ToolResult, UserMessage
 
 CHECKING = "checking input in"
+GO_ON = UserMessage("Go on, and answer my last message.")
+"""Follows another agent's reply, since providers refuse a prompt that ends with one."""
 
 _MESSAGES = (UserMessage, AssistantMessage, ToolResult)
 _UNKNOWN_OUTCOME = (
@@ -41,7 +43,7 @@ class Conversation:
         self._queue = queue
         self._messages: list[Message] = []
         self._gaps: list[int] = []
-        self._remarks: dict[int, AssistantMessage] = {}
+        self._remarks: dict[int, Message] = {}
         self._set_aside: list[Restored] = []
         self._rejected: list[Restored] = []
         self._summarised: list[Message] | None = None
@@ -103,6 +105,14 @@ class Conversation:
         for call, error in failures:
             if not call.parent_id:
                 self.add(ToolResult(call.id, error, True))
+
+    def replace(self, old: Message, new: Message) -> None:
+        if new != old:
+            for place in self._withdraw([old]):
+                self._change(Restored(place.position, new))
+            self.incoming = [new if item is old else item for item in self.incoming]
+            if self._remarks.pop(id(old), None):
+                self._remarks[id(new)] = new
 
     def remember(self, name: str, value: str) -> None:
         if self.memos.get(name) != value:

@@ -18,6 +18,8 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
 class UserMessage(Struct, frozen=True, omit_defaults=True, tag="user"):
     text: str
     attachments: tuple[Attachment, ...] = ()
+    is_answer: bool = False
+    """A graph made it of the answer to an interrupt, so it begins no run."""
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):

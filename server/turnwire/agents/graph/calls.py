@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from turnwire.agents.context import ToolError
 from turnwire.agents.conversation import Conversation
-from turnwire.agents.graph.messages import messages_in
+from turnwire.agents.graph.messages import messages_in, value_of
 from turnwire.agents.loop.calls import parse_arguments
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import Stream
@@ -116,7 +116,7 @@ class Calls:
         if message is not None:
             if isinstance(message.content, str):
                 message.content = secrets.hide_own_keys(message.content)
-            output = _value_of(message)
+            output = value_of(message)
         elif isinstance(output, Command):
             output = None
         if call is None:
@@ -167,9 +167,3 @@ def _message_in(output: object, call: OpenCall | None) -> ToolMessage | None:
     results = [item for item in messages_in(output) if isinstance(item, ToolMessage)]
     own = [item for item in results if call and item.tool_call_id == call.call.provider_id]
     return (own or results)[-1] if results else None
-
-
-def _value_of(message: ToolMessage) -> object:
-    content = message.content
-    is_text = all(isinstance(block, dict) and block.get("type") == "text" for block in content)
-    return str(message.text) if content and isinstance(content, list) and is_text else content

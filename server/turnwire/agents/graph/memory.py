@@ -11,8 +11,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.checkpoint.base import CheckpointTuple
 
+from turnwire.agents.conversation import GO_ON, Conversation
 from turnwire.agents.graph.holding import HoldingSaver
-from turnwire.agents.graph.messages import messages_in, to_langchain, tool_message
+from turnwire.agents.graph.messages import is_ours, messages_in, to_langchain, tool_message
 from turnwire.agents.graph.parts import Graph
 from turnwire.agents.graph.savers import FencedSaver, Saver, ScratchSaver, address, ask
 from turnwire.agents.graph.threads import MEMO_KEY, TURN_KEY, Mark, Threads, read_mark
@@ -42,7 +43,8 @@ class HistoryMemory:
 
     async def begin(self, graph: Graph) -> list[BaseMessage]:
         await self.resume()
-        return to_langchain(self._scope.conversation.prompt())
+        conversation = self._scope.conversation
+        return to_langchain(_ending_with_user(conversation, conversation.prompt()))
 
     async def resume(self) -> None:
         await asyncio.shield(self._scope.run.admitted)
@@ -158,7 +160,7 @@ class ThreadMemory:
         repairs = _repairs(await self._held(graph), own) if is_broken else []
         turn_id = self._scope.run.context.turn_id
         await self._start(Mark(turn_id, self._base, start, conversation.position, self._base))
-        return repairs + to_langchain(news)
+        return repairs + to_langchain(_ending_with_user(conversation, news))
 
     async def resume(self) -> None:
         assert self._mark is not None, "`can_resume` says so"
@@ -200,9 +202,17 @@ class ThreadMemory:
         return config
 
 
+def _ending_with_user(conversation: Conversation, messages: list[Message]) -> list[Message]:
+    """Graphs take their last message for the question, and so do providers."""
+    if not (messages and isinstance(messages[-1], AssistantMessage)):
+        return messages
+    asked = next((m for m in conversation.unanswered() if isinstance(m, UserMessage)), GO_ON)
+    return [*(item for item in messages if item is not asked), asked]
+
+
 def _split(messages: list[Message], notes: int) -> tuple[list[Message], list[Message]]:
     """A run's own messages, and the rest: its `notes`, and all from the next user message on."""
-    users = [at for at, item in enumerate(messages) if isinstance(item, UserMessage)]
+    users = [at for at, m in enumerate(messages) if isinstance(m, UserMessage) and not m.is_answer]
     end = users[notes] if notes < len(users) else len(messages)
     own: list[Message] = [item for item in messages[:end] if not isinstance(item, UserMessage)]
     return own, [messages[at] for at in users[:notes]] + messages[end:]
@@ -214,14 +224,11 @@ def _repairs(held: list[Any], own: list[Message]) -> list[BaseMessage]:
     That is a result for each open call, and the replies that no checkpoint came to hold.
     """
     tail = list(takewhile(lambda m: not isinstance(m, HumanMessage) or m.name, reversed(held)))
-    replies = [item for item in reversed(tail) if isinstance(item, AIMessage)]
-    asked = {
-        call["id"] or "": call["name"] or ""
-        for reply in replies
-        for call in (*reply.tool_calls, *reply.invalid_tool_calls)
-    }
+    asked = _calls_in(tail[::-1])
     answered = {item.tool_call_id for item in tail if isinstance(item, ToolMessage)}
-    texts = {reply.text for reply in replies}
+    # Its nodes can add human messages too.
+    run = list(takewhile(lambda m: not (isinstance(m, HumanMessage) and is_ours(m)), held[::-1]))
+    held_calls, held_texts = _calls_in(run), {m.text for m in run if isinstance(m, AIMessage)}
 
     results = {item.call_id: item for item in own if isinstance(item, ToolResult)}
     by_provider_id: dict[str, ToolResult] = {}
@@ -230,7 +237,10 @@ def _repairs(held: list[Any], own: list[Message]) -> list[BaseMessage]:
         if isinstance(reply, AssistantMessage):
             by_provider_id.update((call.provider_id, results[call.id]) for call in reply.calls)
             ids = [call.provider_id for call in reply.calls]
-            if not (asked.keys() & ids if ids else reply.text in texts):
+            if held_calls.keys() & ids if ids else reply.text in held_texts:
+                # The thread has got this far, so what it lacks before here it has dropped.
+                lost.clear()
+            else:
                 lost += [reply, *(results[call.id] for call in reply.calls)]
     repairs: list[BaseMessage] = []
     for call_id, name in asked.items():
@@ -238,3 +248,13 @@ def _repairs(held: list[Any], own: list[Message]) -> list[BaseMessage]:
             result = by_provider_id.get(call_id) or ToolResult("", _NO_RESULT, True)
             repairs.append(tool_message(call_id, name, result.content, result.is_error))
     return repairs + to_langchain(lost)
+
+
+def _calls_in(messages: list[Any]) -> dict[str, str]:
+    """Their names, by id."""
+    return {
+        call["id"] or "": call["name"] or ""
+        for reply in messages
+        if isinstance(reply, AIMessage)
+        for call in (*reply.tool_calls, *reply.invalid_tool_calls)
+    }

@@ -14,6 +14,7 @@ from turnwire.models.messages import AssistantMessage, Attachment, Message, User
 
 MESSAGES = "messages"
 STRUCTURED = "structured_response"
+_OURS = "message"
 
 AUTHORED: WeakValueDictionary[int, BaseMessage] = WeakValueDictionary()
 """By `id()`, the message objects that a graph's own code made, and may return again and again.
@@ -27,25 +28,34 @@ def to_langchain(messages: Iterable[Message]) -> list[BaseMessage]:
     names: dict[str, str] = {}
     for message in messages:
         if isinstance(message, UserMessage):
-            converted.append(HumanMessage(_content(message), id=new_id("message")))
+            converted.append(HumanMessage(_content(message), id=new_id(_OURS)))
         elif isinstance(message, AssistantMessage):
             names.update((call.id, call.name) for call in message.calls)
             calls = [
                 {"id": call.id, "name": call.name, "args": parse_arguments(call) or {}}
                 for call in message.calls
             ]
-            converted.append(AIMessage(message.text, tool_calls=calls, id=new_id("message")))
+            converted.append(AIMessage(message.text, tool_calls=calls, id=new_id(_OURS)))
         else:
             name = names[message.call_id]
             converted.append(tool_message(message.call_id, name, message.content, message.is_error))
     return converted
 
 
+def is_ours(message: BaseMessage) -> bool:
+    """Whether `to_langchain` made it."""
+    return (message.id or "").startswith(f"{_OURS}_")
+
+
 def tool_message(call_id: str, name: str, content: str, failed: bool) -> ToolMessage:
     status = "error" if failed else "success"
-    return ToolMessage(
-        content, tool_call_id=call_id, name=name, status=status, id=new_id("message")
-    )
+    return ToolMessage(content, tool_call_id=call_id, name=name, status=status, id=new_id(_OURS))
+
+
+def value_of(message: ToolMessage) -> object:
+    content = message.content
+    is_text = all(isinstance(block, dict) and block.get("type") == "text" for block in content)
+    return str(message.text) if content and isinstance(content, list) and is_text else content
 
 
 def messages_in(update: object) -> list[Any]:

@@ -11,6 +11,7 @@ from langchain_core.messages import (
     AIMessage,
     AIMessageChunk,
     BaseMessage,
+    HumanMessage,
     ToolMessage,
     convert_to_messages,
 )
@@ -21,15 +22,19 @@ from turnwire import v1
 from turnwire.agents.calling import FINISH_REASONS
 from turnwire.agents.endings import Ending
 from turnwire.agents.graph.calls import Calls, OpenCall
+from turnwire.agents.graph.edits import Contents, replace_result
 from turnwire.agents.graph.messages import AUTHORED, messages_in, structured_in
 from turnwire.agents.graph.replies import ReplyWriter, as_model_error, finish_of
 from turnwire.agents.loop.calls import Asked
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import Stream
 from turnwire.models.base import Finish
-from turnwire.models.messages import AssistantMessage
+from turnwire.models.messages import AssistantMessage, UserMessage
+from turnwire.scrubbing import well_formed
 from turnwire.scrubbing.serializing import to_json
 
+# No node says this, so its mark can stand for the node's having asked for input.
+_INTERRUPTED = "\0"
 _REASONS = {
     "stop": v1.TURN_END_REASON_COMPLETED,
     "length": v1.TURN_END_REASON_TRUNCATED,
@@ -90,6 +95,8 @@ class Observer:
         self._broken: dict[str, tuple[Stream, v1.TurnError]] = {}
         self._tools: dict[UUID, OpenCall | None] = {}
         self._given: set[str] = set()
+        self._contents = Contents()
+        self._inherited: list[object] = []
         self._passed: set[str] = set()
         # Holds the objects too, so that no `id()` is reused while it is listed.
         self._met: dict[int, object] = {}
@@ -130,6 +137,10 @@ class Observer:
                     self._met[id(message)] = message
                     if message_id := getattr(message, "id", None):
                         self._given.add(message_id)
+                    if isinstance(message, BaseMessage):
+                        self._contents.note(message)
+                if len(place.tasks) == 2:
+                    self._inherited = structured_in(state)
         self._places[run_id] = place
 
     async def chain_ended(self, run_id: UUID, output: object) -> None:
@@ -150,10 +161,19 @@ class Observer:
     async def chain_failed(self, run_id: UUID, error: BaseException) -> None:
         if isinstance(error, ParentCommand):
             await self.chain_ended(run_id, error.args[0])
+        elif isinstance(error, GraphInterrupt) and run_id in self._nodes:
+            self.known.add(_mark(self._places[run_id].tasks[-1], _INTERRUPTED))
+
+    def is_inherited(self, structured: object) -> bool:
+        """Whether a node, such as a subgraph, only passes on the answer that it was given."""
+        # Equal small numbers are one object.
+        return not isinstance(structured, int) and any(structured is v for v in self._inherited)
 
     async def returned(self, place: Place, update: object) -> None:
-        """Shows the messages in a node's update that nothing has shown yet."""
+        """Shows the messages in a node's update that nothing has shown yet, and records edits."""
         for message in messages_in(update):
+            if isinstance(message, BaseMessage):
+                self._contents.carry_edit(self.scope_at(place), message)
             message_id = getattr(message, "id", None)
             is_old = message_id in self._given or message_id in self.known
             if id(message) in self._met or (is_old and id(message) not in AUTHORED):
@@ -169,7 +189,11 @@ class Observer:
             if isinstance(message, AIMessage):
                 await self.say(place, message)
             elif isinstance(message, ToolMessage):
-                await self.calls.finish(self.calls.find(message.tool_call_id, None, None), message)
+                await self._take_result(
+                    place, self.calls.find(message.tool_call_id, None, None), message
+                )
+            elif isinstance(message, HumanMessage):
+                self._take_answer(place, message)
 
     async def guard_value(self, value: object) -> None:
         """Has the output guardrails judge a structured answer, once."""
@@ -269,8 +293,7 @@ class Observer:
 
     async def tool_ended(self, run_id: UUID, output: object) -> None:
         if run_id in self._tools:
-            self._meet(output)
-            await self.calls.finish(self._tools.pop(run_id), output)
+            await self._take_result(self.place_of(run_id), self._tools.pop(run_id), output)
 
     async def tool_failed(self, run_id: UUID, error: BaseException) -> None:
         if isinstance(error, ParentCommand):
@@ -288,6 +311,20 @@ class Observer:
             stream.cut(failure)
         for call in self._models.values():
             call.writer.stream.cut(None)
+
+    async def _take_result(self, place: Place, call: OpenCall | None, output: object) -> None:
+        await self.calls.finish(call, output)
+        self._meet(output)
+        was_asked_for = call is not None and call.call.provider_id
+        if isinstance(output, ToolMessage) and not was_asked_for and place.shown_as != "nothing":
+            # It is a retry's result, or what the graph has made of a failure.
+            replace_result(call.scope if call else self.scope_at(place), output)
+
+    def _take_answer(self, place: Place, message: HumanMessage) -> None:
+        """A node that asked for input has it from the user. Others write their own prompts."""
+        if message.text and _mark(place.tasks[-1], _INTERRUPTED) in self.known:
+            answer = UserMessage(well_formed(str(message.text)), is_answer=True)
+            self.scope_at(place).conversation.add(answer)
 
     async def _end_reply(self, call: _ModelCall, finish: Finish) -> None:
         stream, scope = call.writer.stream, call.scope
@@ -318,6 +355,8 @@ class Observer:
 
     def _meet(self, message: object) -> None:
         self._met[id(message)] = message
+        if isinstance(message, BaseMessage):
+            self._contents.note(message)
         if isinstance(message_id := getattr(message, "id", None), str):
             self.known.add(message_id)
 

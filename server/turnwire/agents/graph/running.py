@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
@@ -28,7 +28,7 @@ from turnwire.agents.graph import tool_nodes
 from turnwire.agents.graph.callbacks import BlockingToolError, Handler
 from turnwire.agents.graph.calls import Calls, OpenCall, SavedCall
 from turnwire.agents.graph.memory import HistoryMemory, ThreadMemory
-from turnwire.agents.graph.messages import STRUCTURED
+from turnwire.agents.graph.messages import STRUCTURED, messages_in
 from turnwire.agents.graph.observer import Observer, Place
 from turnwire.agents.graph.parts import Graph
 from turnwire.agents.graph.threads import Threads
@@ -139,7 +139,7 @@ class GraphRun:
         tool_runs = tool_nodes.ToolRuns(*kept)
 
         if saved.questions and not memory.can_resume(saved.memo):
-            return self._scope.run.agent_failure(_THREAD_LOST)
+            return scope.run.agent_failure(_THREAD_LOST)
         resume = self._answers(tool_runs)
         notes = [*saved.notes, *scope.conversation.incoming] if resume else []
         if resume.get("") is False:
@@ -165,9 +165,7 @@ class GraphRun:
                     [memory.checkpoints, tool_runs.results_to_keep(), tool_runs.answers]
                 )
             except TypeError as error:
-                return self._scope.run.agent_failure(
-                    f"The graph cannot pause with this state: {error}"
-                )
+                return scope.run.agent_failure(f"The graph cannot pause with this state: {error}")
             state = _State(
                 self._calls.save(), self._observer.known, {}, objects, memory.memo, notes
             )
@@ -250,8 +248,9 @@ class GraphRun:
                 continue
             if is_cached:
                 await self._observer.returned(self._observer.node_place(Place(), node, node), value)
-            if isinstance(value, dict):
-                self._structured = value.get(STRUCTURED, self._structured)
+            is_answer = isinstance(value, dict) and STRUCTURED in value
+            if is_answer and not self._observer.is_inherited(value[STRUCTURED]):
+                self._structured = value[STRUCTURED]
 
     async def _conclude(self) -> Ending:
         observer, scope = self._observer, self._scope
@@ -261,6 +260,8 @@ class GraphRun:
                 await observer.say(Place(tasks=("output",)), AIMessage(answer))
             elif not isinstance(answer, str):
                 self._structured = answer
+        elif scope.parent_id and (direct := self._direct_result()):
+            observer.ending = msgspec.structs.replace(observer.ending, text=direct)
         if self._structured is None:
             return observer.ending
         await observer.guard_value(self._structured)
@@ -271,6 +272,11 @@ class GraphRun:
             # Or the message would count as unanswered.
             scope.conversation.add(AssistantMessage(output_json))
         return judge_answer(scope.run, _ANY_JSON, output_json)
+
+    def _direct_result(self) -> str:
+        """That of a tool that ended the run, as one with `return_direct` does."""
+        last = messages_in(self._observer.output)[-1:]
+        return str(last[0].text) if last and isinstance(last[0], ToolMessage) else ""
 
     async def _pause(
         self,

@@ -10,6 +10,7 @@ from msgspec import Struct
 from turnwire import v1
 from turnwire.agents.calling import FINISH_REASONS, ModelCaller
 from turnwire.agents.context import TurnContext
+from turnwire.agents.conversation import GO_ON
 from turnwire.agents.endings import Ending, Interruption, Paused, read_state
 from turnwire.agents.loop.calls import Asked, Round, Waiting
 from turnwire.agents.loop.compaction import compact, drop_old_links, split
@@ -34,7 +35,6 @@ MOST_REPEATS = 5
 OUTPUT_RETRIES = 2
 # The share of a conversation that each attempt to make it fit keeps word for word.
 _KEPT_SHARES = (0.25, 0.0)
-_GO_ON = UserMessage("Go on, and answer my last message.")
 
 _STOPPED = {"length": v1.TURN_END_REASON_TRUNCATED, "refused": v1.TURN_END_REASON_REFUSED}
 
@@ -221,12 +221,12 @@ def _with_cues(messages: list[Message]) -> list[Message]:
     for message in messages:
         if type(message) is AssistantMessage:
             if after_reply and (message.calls or message.state):
-                cued.append(_GO_ON)
+                cued.append(GO_ON)
             after_reply = True
         else:
             after_reply = False
         cued.append(message)
-    return [*cued, _GO_ON] if after_reply else cued
+    return [*cued, GO_ON] if after_reply else cued
 
 
 async def _call(
