@@ -6,12 +6,12 @@ The graph is LangChain's prebuilt tool agent. Its model is either `ChatOpenAI`, 
 on loopback, or one that costs nothing, which leaves the server nothing to hide behind. Alone, the
 graph streams "messages", and nothing is done with them. Served, each turn is stored and sent over
 gRPC. The provider and the client are in another process, whose CPU does not count. Each figure is
-the least of the rounds, in which the two ways take turns.
+the least of the rounds, in which the two ways take turns. Both run on the event loop, and with the
+interpreter's settings, that `turnwire serve` has.
 """
 
 import argparse
 import asyncio
-import gc
 import json
 import multiprocessing
 import sys
@@ -35,7 +35,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import SecretStr
 
 from turnwire import v1
+from turnwire.cli.serving import tune_interpreter
 from turnwire.testing import serve
+from turnwire.transports.grpc.wakeups import BulkWakeupLoop
 
 TOKEN = "abc "
 TARGET = 0.15
@@ -170,7 +172,7 @@ async def measure(
 
     least = [float("inf")] * 2
     async with serve(graph) as address:
-        gc.freeze()
+        tune_interpreter()
         ways: tuple[Callable[[], Awaitable[int]], ...] = (
             lambda: repeat(turn, load, seconds),
             lambda: loop.run_in_executor(pool, call_server, address, load, seconds),
@@ -205,4 +207,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4.0)
-    sys.exit(uvloop.run(main(**vars(parser.parse_args()))))
+    with asyncio.Runner(loop_factory=BulkWakeupLoop) as runner:
+        sys.exit(runner.run(main(**vars(parser.parse_args()))))

@@ -23,10 +23,7 @@ def run_server(server: Server, pool_threads: int) -> None:
         # `to_thread` and LangChain share this pool, which a few hung calls would fill by default.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(pool_threads))
         async with server:
-            # What start-up made lives for good, and every full collection would walk it again.
-            gc.freeze()
-            # Turns make few cycles, and by default each burst of frames would set off a collection.
-            gc.set_threshold(20_000)
+            tune_interpreter()
             stopped = server.wait_for_signal()
             _announce(server)
             await stopped
@@ -39,10 +36,18 @@ def run_server(server: Server, pool_threads: int) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS names a ceiling that it does not allow.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # By default, a tool that computes in a thread costs the loop 5 ms each time it wants the GIL.
-    sys.setswitchinterval(0.001)
     with asyncio.Runner(loop_factory=BulkWakeupLoop) as runner:
         runner.run(run())
+
+
+def tune_interpreter() -> None:
+    """For when start-up is over."""
+    # What start-up made lives for good, and every full collection would walk it again.
+    gc.freeze()
+    # Turns make few cycles, and by default each burst of frames would set off a collection.
+    gc.set_threshold(20_000)
+    # By default, a tool that computes in a thread costs the loop 5 ms each time it wants the GIL.
+    sys.setswitchinterval(0.001)
 
 
 def _announce(server: Server) -> None:
