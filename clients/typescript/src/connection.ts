@@ -1,9 +1,8 @@
 import type { SecureClientSessionOptions } from "node:http2";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type CallOptions, type Client, Code, createClient } from "@connectrpc/connect";
-import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { type CallOptions, Code } from "@connectrpc/connect";
+import { Channel, type Stub } from "./channel.js";
 import { fromConnect, isTransient, TurnwireError } from "./errors.js";
-import { ChatService } from "./gen/turnwire/v1/chat_pb.js";
 import { ErrorReason } from "./gen/turnwire/v1/errors_pb.js";
 
 export interface ClientOptions {
@@ -20,8 +19,6 @@ export interface ClientOptions {
   answerTimeoutMs?: number | undefined;
 }
 
-export type Stub = Client<typeof ChatService>;
-
 // Until a server has answered once, a failure more likely means a wrong address than an outage.
 const FIRST_CONTACT_TIMEOUT_MS = 3000;
 const FIRST_DELAY_MS = 20;
@@ -33,11 +30,6 @@ function bearer(token: string): Record<string, string> {
     throw new TypeError("the token must be printable ASCII, without spaces or line breaks");
   }
   return token ? { authorization: `Bearer ${token}` } : {};
-}
-
-interface Channel {
-  session: Http2SessionManager;
-  stub: Stub;
 }
 
 /** The channel to one server, replaced when it goes silent. */
@@ -85,18 +77,14 @@ export class Connection {
 
   current(): Channel {
     if (this.#closed) throw new Error("the client is closed");
-    if (!this.#channel) {
-      const session = new Http2SessionManager(this.#baseUrl, {}, this.#tls);
-      const transport = createGrpcTransport({ baseUrl: this.#baseUrl, sessionManager: session });
-      this.#channel = { session, stub: createClient(ChatService, transport) };
-    }
+    this.#channel ??= new Channel(this.#baseUrl, this.#tls);
     return this.#channel;
   }
 
   /** Ends a channel, whose other calls then attach again on a new one. */
   discard(channel: Channel): void {
     if (this.#channel === channel) this.#channel = undefined;
-    channel.session.abort();
+    channel.close();
   }
 
   close(): void {
@@ -142,7 +130,7 @@ export class Attempt {
   ) {
     signal?.throwIfAborted();
     this.#channel = connection.current();
-    this.stub = this.#channel.stub;
+    this.stub = this.#channel.stub(this.#controller.signal);
     this.options = { headers, signal: this.#controller.signal };
     signal?.addEventListener("abort", this.hangUp);
   }
