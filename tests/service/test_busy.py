@@ -164,6 +164,15 @@ async def test_a_request_that_was_already_queued_waits_for_pending_input(then):
     assert events.tool_ends[0].HasField("result_summary") == (then == "answer")
 
 
+async def test_answers_are_late_even_if_the_turn_that_declined_them_waits_too():
+    desk = Desk()
+    desk.release.set()
+    async with served(desk.agent) as caller:
+        first, second = [await caller.chat("ask", session_id="s", on_busy=QUEUE) for _ in range(2)]
+        assert (await refused(caller.answer(first, {"approved": True}))).reason == "NOTHING_PENDING"
+        assert (await caller.answer(second, {"approved": True})).reason == "COMPLETED"
+
+
 async def test_a_delete_takes_the_queue_with_it():
     desk = Desk()
     async with served(desk.agent) as caller:

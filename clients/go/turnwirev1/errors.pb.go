@@ -65,8 +65,8 @@ const (
 	ErrorReason_ERROR_REASON_SHUTTING_DOWN ErrorReason = 14
 	// INTERNAL: a fault in the server. Its log has the details.
 	ErrorReason_ERROR_REASON_INTERNAL ErrorReason = 15
-	// FAILED_PRECONDITION: the request has answers, and the session waits for none: they have been
-	// given or declined already. Metadata: `session_id`.
+	// FAILED_PRECONDITION: the request has answers, and the session waits for none of them: they have
+	// been given or declined already. Metadata: `session_id`.
 	ErrorReason_ERROR_REASON_NOTHING_PENDING ErrorReason = 16
 	// RESOURCE_EXHAUSTED: as many requests wait for the session as may. The status also carries a
 	// `google.rpc.RetryInfo`. Metadata: `session_id`, `limit`.

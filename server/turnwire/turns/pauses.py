@@ -1,5 +1,6 @@
 """A session that waits for input, and the answers that let it go on."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ _ANSWERS: dict[int, tuple[str, ...]] = {
     v1.INPUT_KIND_CLIENT_TOOL: ("result_json", "error"),
     v1.INPUT_KIND_INTERRUPT: ("result_json", "approved"),
 }
+# The form of the ids that the server gives its input requests.
+_REQUEST_ID = re.compile(r"[a-z]+_[0-9a-f]{24}")
 
 
 class Pause(Struct):
@@ -49,6 +52,13 @@ class Pause(Struct):
             merged.ClearField("client_tools")
         merged.MergeFrom(request)
         return merged
+
+    def is_not_meant_by(self, answers: Sequence[v1.Answer]) -> bool:
+        """Whether the answers are to another pause's requests, and not merely wrong."""
+        return all(
+            answer.id not in self.questions and _REQUEST_ID.fullmatch(answer.id)
+            for answer in answers
+        )
 
     def check(self, answers: Sequence[v1.Answer]) -> dict[str, v1.Answer]:
         by_id: dict[str, v1.Answer] = {}

@@ -51,8 +51,8 @@ def make_plan(
 ) -> Plan:
     answers = {}
     if request.answers:
-        if pause is None or not pause.questions:
-            message = "the session waits for no answers"
+        if pause is None or not pause.questions or pause.is_not_meant_by(request.answers):
+            message = "the session does not wait for these answers: they were given or declined"
             raise Refusal(v1.ERROR_REASON_NOTHING_PENDING, message, session_id=request.session_id)
         answers = pause.check(request.answers)
         request = pause.inherit(request)

@@ -63,8 +63,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 15
     """INTERNAL: a fault in the server. Its log has the details."""
     ERROR_REASON_NOTHING_PENDING: _ErrorReason.ValueType  # 16
-    """FAILED_PRECONDITION: the request has answers, and the session waits for none: they have been
-    given or declined already. Metadata: `session_id`.
+    """FAILED_PRECONDITION: the request has answers, and the session waits for none of them: they have
+    been given or declined already. Metadata: `session_id`.
     """
     ERROR_REASON_QUEUE_FULL: _ErrorReason.ValueType  # 17
     """RESOURCE_EXHAUSTED: as many requests wait for the session as may. The status also carries a
@@ -146,8 +146,8 @@ ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 14
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 15
 """INTERNAL: a fault in the server. Its log has the details."""
 ERROR_REASON_NOTHING_PENDING: ErrorReason.ValueType  # 16
-"""FAILED_PRECONDITION: the request has answers, and the session waits for none: they have been
-given or declined already. Metadata: `session_id`.
+"""FAILED_PRECONDITION: the request has answers, and the session waits for none of them: they have
+been given or declined already. Metadata: `session_id`.
 """
 ERROR_REASON_QUEUE_FULL: ErrorReason.ValueType  # 17
 """RESOURCE_EXHAUSTED: as many requests wait for the session as may. The status also carries a

@@ -138,8 +138,8 @@ export enum ErrorReason {
   INTERNAL = 15,
 
   /**
-   * FAILED_PRECONDITION: the request has answers, and the session waits for none: they have been
-   * given or declined already. Metadata: `session_id`.
+   * FAILED_PRECONDITION: the request has answers, and the session waits for none of them: they have
+   * been given or declined already. Metadata: `session_id`.
    *
    * @generated from enum value: ERROR_REASON_NOTHING_PENDING = 16;
    */
