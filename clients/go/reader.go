@@ -188,7 +188,7 @@ func (r *reader) receive() error {
 	}
 	r.ended = r.position.TurnId != "" && last.Kind == turnwirev1.StreamKind_STREAM_KIND_TURN_END
 	if first.Seq > r.position.AfterSeq {
-		r.unread, r.position.AfterSeq = frame.Events, last.Seq
+		r.unread, r.position.AfterSeq, r.position.AfterTurnId = frame.Events, last.Seq, last.TurnId
 	}
 	return nil
 }

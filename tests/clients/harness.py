@@ -73,6 +73,11 @@ async def raw_stub(address):
         yield v1.ChatServiceStub(channel)
 
 
+async def say(stub, session_id, message):
+    call = stub.Chat(v1.ChatRequest(message=message, session_id=session_id))
+    return [event async for frame in call for event in frame.events]
+
+
 async def start_turn(stub, session_id, script):
     call = stub.Chat(v1.ChatRequest(message=message_for(script), session_id=session_id))
     # Only a steer that comes after the first model call has begun is certain to wait.

@@ -4,7 +4,7 @@ import grpc
 import pytest
 import trustme
 
-from tests.clients.harness import drive, new_session, status_of, stored_events
+from tests.clients.harness import drive, message_for, new_session, say, status_of, stored_events
 from turnwire import v1
 from turnwire.v1 import chat_pb2_grpc
 
@@ -28,6 +28,20 @@ class Gateway(chat_pb2_grpc.ChatServiceServicer):
                 if event.kind == v1.STREAM_KIND_CARD:
                     event.kind = FUTURE_KIND
             await context.write(frame)
+
+    async def Watch(self, request, context):
+        """The first call breaks, and meanwhile its session is deleted and made again."""
+        await self.authorize(context)
+        session_id = request.session_id
+        try:
+            async for frame in self.stub.Watch(request):
+                await context.write(frame)
+        except grpc.aio.AioRpcError as error:
+            await context.abort(error.code(), error.details(), tuple(error.trailing_metadata()))
+        if not request.after_seq:
+            await self.stub.DeleteSession(v1.DeleteSessionRequest(session_id=session_id))
+            await say(self.stub, session_id, "hi")
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "cut")
 
     async def GetTurn(self, request, context):
         await self.authorize(context)
@@ -79,3 +93,11 @@ async def test_a_token_goes_in_the_clear_only_to_loopback(language, scripted_ser
     assert status_of(local) is None
     assert status_of(remote) == ["UNAVAILABLE", "UNSPECIFIED"]
     assert status_of(remote_without_token) is None
+
+
+async def test_a_watch_does_not_resume_in_a_new_session_of_the_same_id(language, gateway, stub):
+    session_id = new_session()
+    old = await say(stub, session_id, message_for("hello"))
+    job = gateway | {"token": "sesame", "call": "watch", "request": {"sessionId": session_id}}
+    [report] = await drive(language, [job])
+    assert (report["events"], status_of(report)) == (old, ["NOT_FOUND", "SESSION_NOT_FOUND"])

@@ -40,7 +40,8 @@ async def test_headers_come_before_the_model_answers_and_heartbeats_are_comments
 async def test_last_event_id_resumes_from_every_position_and_the_end_is_a_204():
     async with served(saying("Line\r\n\r\ndata: two\u2028")) as server:
         events = await sse_events(await server.chat(sessionId="s", requestId="r"))
-        path = f"/sessions/s/events?after_seq=1&turn_id={checked(events).ids['turn_id']}"
+        turn_id = checked(events).ids["turn_id"]
+        path = f"/sessions/s/events?after_seq=1&after_turn_id={turn_id}&turn_id={turn_id}"
         for seen in range(len(events)):
             cursor = {"Last-Event-ID": str(seen)}
             assert await sse_events(await server.http.get(path, headers=cursor)) == events[seen:]

@@ -58,6 +58,23 @@ async def test_a_delete_cancels_the_turn_ends_the_readers_and_outlasts_a_retry()
     assert model.requests[-1].messages == [UserMessage("again")]
 
 
+async def test_a_cursor_with_its_turn_does_not_fit_a_new_session_of_the_same_id():
+    async with served(Agent(ScriptedModel(respond=lambda request: "ok"))) as caller:
+
+        def after(event, **fields):
+            cursor = {"after_seq": event.seq, "after_turn_id": event.turn_id} | fields
+            return caller.follow(session_id="s", **cursor).to_end()
+
+        old = await caller.chat(session_id="s") + await caller.chat(session_id="s")
+        for event in old:
+            assert await after(event) == old[event.seq :]
+        assert (await refused(after(old[0], after_seq=0))).metadata == {"field": "after_turn_id"}
+        await caller.delete("s")
+        await caller.chat(session_id="s")
+        for event in (old[0], old[-1]):
+            assert (await refused(after(event))).reason == "SESSION_NOT_FOUND"
+
+
 async def test_a_chat_that_meets_a_delete_starts_a_new_session():
     async with served(Agent(ScriptedModel(respond=lambda request: "ok"))) as caller:
         await caller.chat(session_id="s")

@@ -825,7 +825,10 @@ type WatchRequest struct {
 	// Sends only this turn's events, live if it is running, and ends with it.
 	TurnId string `protobuf:"bytes,3,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
 	// Stays open for the session's later turns. Not allowed together with `turn_id`.
-	Follow        bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	Follow bool `protobuf:"varint,4,opt,name=follow,proto3" json:"follow,omitempty"`
+	// The `turn_id` of the event at `after_seq`. Set it when resuming: if the session has no such
+	// event, it was deleted and its id used again, and the call fails with SESSION_NOT_FOUND.
+	AfterTurnId   string `protobuf:"bytes,5,opt,name=after_turn_id,json=afterTurnId,proto3" json:"after_turn_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -886,6 +889,13 @@ func (x *WatchRequest) GetFollow() bool {
 		return x.Follow
 	}
 	return false
+}
+
+func (x *WatchRequest) GetAfterTurnId() string {
+	if x != nil {
+		return x.AfterTurnId
+	}
+	return ""
 }
 
 // One frame of a session.
@@ -1845,13 +1855,14 @@ const file_turnwire_v1_chat_proto_rawDesc = "" +
 	"\x03url\x18\x04 \x01(\tH\x00R\x03urlB\b\n" +
 	"\x06source\"@\n" +
 	"\fChatResponse\x120\n" +
-	"\x06events\x18\x01 \x03(\v2\x18.turnwire.v1.StreamEventR\x06events\"{\n" +
+	"\x06events\x18\x01 \x03(\v2\x18.turnwire.v1.StreamEventR\x06events\"\x9f\x01\n" +
 	"\fWatchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
 	"\tafter_seq\x18\x02 \x01(\rR\bafterSeq\x12\x17\n" +
 	"\aturn_id\x18\x03 \x01(\tR\x06turnId\x12\x16\n" +
-	"\x06follow\x18\x04 \x01(\bR\x06follow\"A\n" +
+	"\x06follow\x18\x04 \x01(\bR\x06follow\x12\"\n" +
+	"\rafter_turn_id\x18\x05 \x01(\tR\vafterTurnId\"A\n" +
 	"\rWatchResponse\x120\n" +
 	"\x06events\x18\x01 \x03(\v2\x18.turnwire.v1.StreamEventR\x06events\"K\n" +
 	"\x11CancelTurnRequest\x12\x1d\n" +

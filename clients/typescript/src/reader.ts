@@ -87,6 +87,7 @@ export class Reader {
     this.ended = position.turnId !== "" && last.kind === StreamKind.TURN_END;
     if (first.seq <= position.afterSeq) return [];
     position.afterSeq = last.seq;
+    position.afterTurnId = last.turnId;
     return events.filter(({ kind }) => kind !== StreamKind.UNSPECIFIED && kind in StreamKind);
   }
 

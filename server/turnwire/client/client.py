@@ -91,11 +91,21 @@ class Client:
             return await turn.result()
 
     def watch(
-        self, session_id: str, *, after_seq: int = 0, turn_id: str = "", follow: bool = False
+        self,
+        session_id: str,
+        *,
+        after_seq: int = 0,
+        after_turn_id: str = "",
+        turn_id: str = "",
+        follow: bool = False,
     ) -> EventStream:
         """Reads a session's stored events, one turn to its end, or all that follows."""
         request = v1.WatchRequest(
-            session_id=session_id, after_seq=after_seq, turn_id=turn_id, follow=follow
+            session_id=session_id,
+            after_seq=after_seq,
+            after_turn_id=after_turn_id,
+            turn_id=turn_id,
+            follow=follow,
         )
         return EventStream(self._connection, Reader(self._connection, request))
 

@@ -119,7 +119,7 @@ class Reader:
             self.ended = True
         if first.seq <= position.after_seq:
             return ()
-        position.after_seq = last.seq
+        position.after_seq, position.after_turn_id = last.seq, last.turn_id
         return frame.known
 
     def _reached_end(self) -> None:

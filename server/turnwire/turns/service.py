@@ -81,7 +81,12 @@ class Service:
         if request.follow and request.turn_id:
             raise invalid("follow", "cannot be combined with turn_id")
         check_id("turn_id", request.turn_id)
+        check_id("after_turn_id", request.after_turn_id)
+        if request.after_turn_id and not request.after_seq:
+            raise invalid("after_turn_id", "needs after_seq")
         log = await self._log(caller, request.session_id)
+        if request.after_turn_id:
+            await _check_same_session(log, request.after_seq, request.after_turn_id)
         _check_cursor(log, request.after_seq)
         until: Ticket | int | None = None if request.follow else log.last_seq
         if request.turn_id:
@@ -277,6 +282,13 @@ class Service:
             if not task.done():
                 self._store.check_writable()
         return task.result()
+
+
+async def _check_same_session(log: SessionLog, seq: int, turn_id: str) -> None:
+    """A session's id can be used again after a delete, but a turn's cannot."""
+    if seq > log.last_seq or (await log.read(seq - 1, seq)).events()[0].turn_id != turn_id:
+        message = f"the session {log.row.id} that had event {seq} in the turn {turn_id} is gone"
+        raise Refusal(v1.ERROR_REASON_SESSION_NOT_FOUND, message, session_id=log.row.id)
 
 
 def _check_cursor(log: SessionLog, after_seq: int) -> None:

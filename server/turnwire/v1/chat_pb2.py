@@ -26,7 +26,7 @@ from turnwire.v1 import events_pb2 as turnwire_dot_v1_dot_events__pb2
 from turnwire.v1 import history_pb2 as turnwire_dot_v1_dot_history__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16turnwire/v1/chat.proto\x12\x0bturnwire.v1\x1a\x18turnwire/v1/events.proto\x1a\x19turnwire/v1/history.proto\"\xba\x06\n\x0b\x43hatRequest\x12\x18\n\x07message\x18\x01 \x01(\tR\x07message\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\x12\x1d\n\nrequest_id\x18\x03 \x01(\tR\trequestId\x12\x1b\n\tafter_seq\x18\x04 \x01(\rR\x08\x61\x66terSeq\x12\x14\n\x05\x61gent\x18\x05 \x01(\tR\x05\x61gent\x12?\n\x07\x63ontext\x18\x06 \x03(\x0b\x32%.turnwire.v1.ChatRequest.ContextEntryR\x07\x63ontext\x12<\n\x06labels\x18\x07 \x03(\x0b\x32$.turnwire.v1.ChatRequest.LabelsEntryR\x06labels\x12\x35\n\x07history\x18\x08 \x03(\x0b\x32\x1b.turnwire.v1.HistoryMessageR\x07history\x12>\n\ron_disconnect\x18\t \x01(\x0e\x32\x19.turnwire.v1.OnDisconnectR\x0conDisconnect\x12\x39\n\x0b\x61ttachments\x18\n \x03(\x0b\x32\x17.turnwire.v1.AttachmentR\x0b\x61ttachments\x12\x31\n\x08thinking\x18\x0b \x01(\x0e\x32\x15.turnwire.v1.ThinkingR\x08thinking\x12,\n\x12output_schema_json\x18\x0c \x01(\tR\x10outputSchemaJson\x12-\n\x07\x61nswers\x18\r \x03(\x0b\x32\x13.turnwire.v1.AnswerR\x07\x61nswers\x12:\n\x0c\x63lient_tools\x18\x0e \x03(\x0b\x32\x17.turnwire.v1.ClientToolR\x0b\x63lientTools\x12,\n\x07on_busy\x18\x0f \x01(\x0e\x32\x13.turnwire.v1.OnBusyR\x06onBusy\x1a:\n\x0c\x43ontextEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"{\n\x06\x41nswer\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n\x08\x61pproved\x18\x02 \x01(\x08H\x00R\x08\x61pproved\x12!\n\x0bresult_json\x18\x03 \x01(\tH\x00R\nresultJson\x12\x16\n\x05\x65rror\x18\x04 \x01(\tH\x00R\x05\x65rrorB\x08\n\x06\x61nswer\"k\n\nClientTool\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12\'\n\x0fparameters_json\x18\x03 \x01(\tR\x0eparametersJson\"K\n\x0eHistoryMessage\x12%\n\x04role\x18\x01 \x01(\x0e\x32\x11.turnwire.v1.RoleR\x04role\x12\x12\n\x04text\x18\x02 \x01(\tR\x04text\"s\n\nAttachment\x12\x1d\n\nmedia_type\x18\x01 \x01(\tR\tmediaType\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n\x04\x64\x61ta\x18\x03 \x01(\x0cH\x00R\x04\x64\x61ta\x12\x12\n\x03url\x18\x04 \x01(\tH\x00R\x03urlB\x08\n\x06source\"@\n\x0c\x43hatResponse\x12\x30\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.turnwire.v1.StreamEventR\x06\x65vents\"{\n\x0cWatchRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n\tafter_seq\x18\x02 \x01(\rR\x08\x61\x66terSeq\x12\x17\n\x07turn_id\x18\x03 \x01(\tR\x06turnId\x12\x16\n\x06\x66ollow\x18\x04 \x01(\x08R\x06\x66ollow\"A\n\rWatchResponse\x12\x30\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.turnwire.v1.StreamEventR\x06\x65vents\"K\n\x11\x43\x61ncelTurnRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"D\n\x12\x43\x61ncelTurnResponse\x12.\n\x07outcome\x18\x01 \x01(\x0b\x32\x14.turnwire.v1.OutcomeR\x07outcome\"H\n\x0eGetTurnRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"8\n\x0fGetTurnResponse\x12%\n\x04turn\x18\x01 \x01(\x0b\x32\x11.turnwire.v1.TurnR\x04turn\"\x90\x01\n\x10ListTurnsRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12!\n\x0cnewest_first\x18\x02 \x01(\x08R\x0bnewestFirst\x12\x1b\n\tpage_size\x18\x03 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x04 \x01(\tR\tpageToken\"d\n\x11ListTurnsResponse\x12\'\n\x05turns\x18\x01 \x03(\x0b\x32\x11.turnwire.v1.TurnR\x05turns\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd2\x01\n\x13ListSessionsRequest\x12\x44\n\x06labels\x18\x01 \x03(\x0b\x32,.turnwire.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12\x1b\n\tpage_size\x18\x02 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x03 \x01(\tR\tpageToken\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"p\n\x14ListSessionsResponse\x12\x30\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.turnwire.v1.SessionR\x08sessions\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"5\n\x14\x44\x65leteSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\"\x17\n\x15\x44\x65leteSessionResponse\"r\n\x12\x46orkSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12$\n\x0enew_session_id\x18\x03 \x01(\tR\x0cnewSessionId\"E\n\x13\x46orkSessionResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnwire.v1.SessionR\x07session\"\x13\n\x11ListAgentsRequest\"D\n\x12ListAgentsResponse\x12.\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.turnwire.v1.AgentInfoR\x06\x61gents\"n\n\tAgentInfo\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12+\n\x05tools\x18\x03 \x03(\x0b\x32\x15.turnwire.v1.ToolInfoR\x05tools\"i\n\x08ToolInfo\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12\'\n\x0fparameters_json\x18\x03 \x01(\tR\x0eparametersJson*r\n\x06OnBusy\x12\x17\n\x13ON_BUSY_UNSPECIFIED\x10\x00\x12\x12\n\x0eON_BUSY_REJECT\x10\x01\x12\x11\n\rON_BUSY_QUEUE\x10\x02\x12\x15\n\x11ON_BUSY_INTERRUPT\x10\x03\x12\x11\n\rON_BUSY_STEER\x10\x04*?\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_USER\x10\x01\x12\x12\n\x0eROLE_ASSISTANT\x10\x02*c\n\x0cOnDisconnect\x12\x1d\n\x19ON_DISCONNECT_UNSPECIFIED\x10\x00\x12\x1a\n\x16ON_DISCONNECT_CONTINUE\x10\x01\x12\x18\n\x14ON_DISCONNECT_CANCEL\x10\x02*p\n\x08Thinking\x12\x18\n\x14THINKING_UNSPECIFIED\x10\x00\x12\x10\n\x0cTHINKING_OFF\x10\x01\x12\x10\n\x0cTHINKING_LOW\x10\x02\x12\x13\n\x0fTHINKING_MEDIUM\x10\x03\x12\x11\n\rTHINKING_HIGH\x10\x04\x32\xbd\x05\n\x0b\x43hatService\x12=\n\x04\x43hat\x12\x18.turnwire.v1.ChatRequest\x1a\x19.turnwire.v1.ChatResponse0\x01\x12@\n\x05Watch\x12\x19.turnwire.v1.WatchRequest\x1a\x1a.turnwire.v1.WatchResponse0\x01\x12M\n\nCancelTurn\x12\x1e.turnwire.v1.CancelTurnRequest\x1a\x1f.turnwire.v1.CancelTurnResponse\x12\x44\n\x07GetTurn\x12\x1b.turnwire.v1.GetTurnRequest\x1a\x1c.turnwire.v1.GetTurnResponse\x12J\n\tListTurns\x12\x1d.turnwire.v1.ListTurnsRequest\x1a\x1e.turnwire.v1.ListTurnsResponse\x12S\n\x0cListSessions\x12 .turnwire.v1.ListSessionsRequest\x1a!.turnwire.v1.ListSessionsResponse\x12V\n\rDeleteSession\x12!.turnwire.v1.DeleteSessionRequest\x1a\".turnwire.v1.DeleteSessionResponse\x12P\n\x0b\x46orkSession\x12\x1f.turnwire.v1.ForkSessionRequest\x1a .turnwire.v1.ForkSessionResponse\x12M\n\nListAgents\x12\x1e.turnwire.v1.ListAgentsRequest\x1a\x1f.turnwire.v1.ListAgentsResponseB\x8f\x01\n\x0f\x63om.turnwire.v1B\tChatProtoP\x01Z$turnwire.invalid/turnwire/turnwirev1\xa2\x02\x03TXX\xaa\x02\x0bTurnwire.V1\xca\x02\x0bTurnwire\\V1\xe2\x02\x17Turnwire\\V1\\GPBMetadata\xea\x02\x0cTurnwire::V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16turnwire/v1/chat.proto\x12\x0bturnwire.v1\x1a\x18turnwire/v1/events.proto\x1a\x19turnwire/v1/history.proto\"\xba\x06\n\x0b\x43hatRequest\x12\x18\n\x07message\x18\x01 \x01(\tR\x07message\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\x12\x1d\n\nrequest_id\x18\x03 \x01(\tR\trequestId\x12\x1b\n\tafter_seq\x18\x04 \x01(\rR\x08\x61\x66terSeq\x12\x14\n\x05\x61gent\x18\x05 \x01(\tR\x05\x61gent\x12?\n\x07\x63ontext\x18\x06 \x03(\x0b\x32%.turnwire.v1.ChatRequest.ContextEntryR\x07\x63ontext\x12<\n\x06labels\x18\x07 \x03(\x0b\x32$.turnwire.v1.ChatRequest.LabelsEntryR\x06labels\x12\x35\n\x07history\x18\x08 \x03(\x0b\x32\x1b.turnwire.v1.HistoryMessageR\x07history\x12>\n\ron_disconnect\x18\t \x01(\x0e\x32\x19.turnwire.v1.OnDisconnectR\x0conDisconnect\x12\x39\n\x0b\x61ttachments\x18\n \x03(\x0b\x32\x17.turnwire.v1.AttachmentR\x0b\x61ttachments\x12\x31\n\x08thinking\x18\x0b \x01(\x0e\x32\x15.turnwire.v1.ThinkingR\x08thinking\x12,\n\x12output_schema_json\x18\x0c \x01(\tR\x10outputSchemaJson\x12-\n\x07\x61nswers\x18\r \x03(\x0b\x32\x13.turnwire.v1.AnswerR\x07\x61nswers\x12:\n\x0c\x63lient_tools\x18\x0e \x03(\x0b\x32\x17.turnwire.v1.ClientToolR\x0b\x63lientTools\x12,\n\x07on_busy\x18\x0f \x01(\x0e\x32\x13.turnwire.v1.OnBusyR\x06onBusy\x1a:\n\x0c\x43ontextEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"{\n\x06\x41nswer\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n\x08\x61pproved\x18\x02 \x01(\x08H\x00R\x08\x61pproved\x12!\n\x0bresult_json\x18\x03 \x01(\tH\x00R\nresultJson\x12\x16\n\x05\x65rror\x18\x04 \x01(\tH\x00R\x05\x65rrorB\x08\n\x06\x61nswer\"k\n\nClientTool\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12\'\n\x0fparameters_json\x18\x03 \x01(\tR\x0eparametersJson\"K\n\x0eHistoryMessage\x12%\n\x04role\x18\x01 \x01(\x0e\x32\x11.turnwire.v1.RoleR\x04role\x12\x12\n\x04text\x18\x02 \x01(\tR\x04text\"s\n\nAttachment\x12\x1d\n\nmedia_type\x18\x01 \x01(\tR\tmediaType\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n\x04\x64\x61ta\x18\x03 \x01(\x0cH\x00R\x04\x64\x61ta\x12\x12\n\x03url\x18\x04 \x01(\tH\x00R\x03urlB\x08\n\x06source\"@\n\x0c\x43hatResponse\x12\x30\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.turnwire.v1.StreamEventR\x06\x65vents\"\x9f\x01\n\x0cWatchRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n\tafter_seq\x18\x02 \x01(\rR\x08\x61\x66terSeq\x12\x17\n\x07turn_id\x18\x03 \x01(\tR\x06turnId\x12\x16\n\x06\x66ollow\x18\x04 \x01(\x08R\x06\x66ollow\x12\"\n\rafter_turn_id\x18\x05 \x01(\tR\x0b\x61\x66terTurnId\"A\n\rWatchResponse\x12\x30\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.turnwire.v1.StreamEventR\x06\x65vents\"K\n\x11\x43\x61ncelTurnRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"D\n\x12\x43\x61ncelTurnResponse\x12.\n\x07outcome\x18\x01 \x01(\x0b\x32\x14.turnwire.v1.OutcomeR\x07outcome\"H\n\x0eGetTurnRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"8\n\x0fGetTurnResponse\x12%\n\x04turn\x18\x01 \x01(\x0b\x32\x11.turnwire.v1.TurnR\x04turn\"\x90\x01\n\x10ListTurnsRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12!\n\x0cnewest_first\x18\x02 \x01(\x08R\x0bnewestFirst\x12\x1b\n\tpage_size\x18\x03 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x04 \x01(\tR\tpageToken\"d\n\x11ListTurnsResponse\x12\'\n\x05turns\x18\x01 \x03(\x0b\x32\x11.turnwire.v1.TurnR\x05turns\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd2\x01\n\x13ListSessionsRequest\x12\x44\n\x06labels\x18\x01 \x03(\x0b\x32,.turnwire.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12\x1b\n\tpage_size\x18\x02 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x03 \x01(\tR\tpageToken\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"p\n\x14ListSessionsResponse\x12\x30\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.turnwire.v1.SessionR\x08sessions\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"5\n\x14\x44\x65leteSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\"\x17\n\x15\x44\x65leteSessionResponse\"r\n\x12\x46orkSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12$\n\x0enew_session_id\x18\x03 \x01(\tR\x0cnewSessionId\"E\n\x13\x46orkSessionResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnwire.v1.SessionR\x07session\"\x13\n\x11ListAgentsRequest\"D\n\x12ListAgentsResponse\x12.\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.turnwire.v1.AgentInfoR\x06\x61gents\"n\n\tAgentInfo\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12+\n\x05tools\x18\x03 \x03(\x0b\x32\x15.turnwire.v1.ToolInfoR\x05tools\"i\n\x08ToolInfo\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12\'\n\x0fparameters_json\x18\x03 \x01(\tR\x0eparametersJson*r\n\x06OnBusy\x12\x17\n\x13ON_BUSY_UNSPECIFIED\x10\x00\x12\x12\n\x0eON_BUSY_REJECT\x10\x01\x12\x11\n\rON_BUSY_QUEUE\x10\x02\x12\x15\n\x11ON_BUSY_INTERRUPT\x10\x03\x12\x11\n\rON_BUSY_STEER\x10\x04*?\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_USER\x10\x01\x12\x12\n\x0eROLE_ASSISTANT\x10\x02*c\n\x0cOnDisconnect\x12\x1d\n\x19ON_DISCONNECT_UNSPECIFIED\x10\x00\x12\x1a\n\x16ON_DISCONNECT_CONTINUE\x10\x01\x12\x18\n\x14ON_DISCONNECT_CANCEL\x10\x02*p\n\x08Thinking\x12\x18\n\x14THINKING_UNSPECIFIED\x10\x00\x12\x10\n\x0cTHINKING_OFF\x10\x01\x12\x10\n\x0cTHINKING_LOW\x10\x02\x12\x13\n\x0fTHINKING_MEDIUM\x10\x03\x12\x11\n\rTHINKING_HIGH\x10\x04\x32\xbd\x05\n\x0b\x43hatService\x12=\n\x04\x43hat\x12\x18.turnwire.v1.ChatRequest\x1a\x19.turnwire.v1.ChatResponse0\x01\x12@\n\x05Watch\x12\x19.turnwire.v1.WatchRequest\x1a\x1a.turnwire.v1.WatchResponse0\x01\x12M\n\nCancelTurn\x12\x1e.turnwire.v1.CancelTurnRequest\x1a\x1f.turnwire.v1.CancelTurnResponse\x12\x44\n\x07GetTurn\x12\x1b.turnwire.v1.GetTurnRequest\x1a\x1c.turnwire.v1.GetTurnResponse\x12J\n\tListTurns\x12\x1d.turnwire.v1.ListTurnsRequest\x1a\x1e.turnwire.v1.ListTurnsResponse\x12S\n\x0cListSessions\x12 .turnwire.v1.ListSessionsRequest\x1a!.turnwire.v1.ListSessionsResponse\x12V\n\rDeleteSession\x12!.turnwire.v1.DeleteSessionRequest\x1a\".turnwire.v1.DeleteSessionResponse\x12P\n\x0b\x46orkSession\x12\x1f.turnwire.v1.ForkSessionRequest\x1a .turnwire.v1.ForkSessionResponse\x12M\n\nListAgents\x12\x1e.turnwire.v1.ListAgentsRequest\x1a\x1f.turnwire.v1.ListAgentsResponseB\x8f\x01\n\x0f\x63om.turnwire.v1B\tChatProtoP\x01Z$turnwire.invalid/turnwire/turnwirev1\xa2\x02\x03TXX\xaa\x02\x0bTurnwire.V1\xca\x02\x0bTurnwire\\V1\xe2\x02\x17Turnwire\\V1\\GPBMetadata\xea\x02\x0cTurnwire::V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,14 +40,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHATREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_ONBUSY']._serialized_start=3039
-  _globals['_ONBUSY']._serialized_end=3153
-  _globals['_ROLE']._serialized_start=3155
-  _globals['_ROLE']._serialized_end=3218
-  _globals['_ONDISCONNECT']._serialized_start=3220
-  _globals['_ONDISCONNECT']._serialized_end=3319
-  _globals['_THINKING']._serialized_start=3321
-  _globals['_THINKING']._serialized_end=3433
+  _globals['_ONBUSY']._serialized_start=3076
+  _globals['_ONBUSY']._serialized_end=3190
+  _globals['_ROLE']._serialized_start=3192
+  _globals['_ROLE']._serialized_end=3255
+  _globals['_ONDISCONNECT']._serialized_start=3257
+  _globals['_ONDISCONNECT']._serialized_end=3356
+  _globals['_THINKING']._serialized_start=3358
+  _globals['_THINKING']._serialized_end=3470
   _globals['_CHATREQUEST']._serialized_start=93
   _globals['_CHATREQUEST']._serialized_end=919
   _globals['_CHATREQUEST_CONTEXTENTRY']._serialized_start=802
@@ -64,44 +64,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ATTACHMENT']._serialized_end=1347
   _globals['_CHATRESPONSE']._serialized_start=1349
   _globals['_CHATRESPONSE']._serialized_end=1413
-  _globals['_WATCHREQUEST']._serialized_start=1415
-  _globals['_WATCHREQUEST']._serialized_end=1538
-  _globals['_WATCHRESPONSE']._serialized_start=1540
-  _globals['_WATCHRESPONSE']._serialized_end=1605
-  _globals['_CANCELTURNREQUEST']._serialized_start=1607
-  _globals['_CANCELTURNREQUEST']._serialized_end=1682
-  _globals['_CANCELTURNRESPONSE']._serialized_start=1684
-  _globals['_CANCELTURNRESPONSE']._serialized_end=1752
-  _globals['_GETTURNREQUEST']._serialized_start=1754
-  _globals['_GETTURNREQUEST']._serialized_end=1826
-  _globals['_GETTURNRESPONSE']._serialized_start=1828
-  _globals['_GETTURNRESPONSE']._serialized_end=1884
-  _globals['_LISTTURNSREQUEST']._serialized_start=1887
-  _globals['_LISTTURNSREQUEST']._serialized_end=2031
-  _globals['_LISTTURNSRESPONSE']._serialized_start=2033
-  _globals['_LISTTURNSRESPONSE']._serialized_end=2133
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=2136
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=2346
+  _globals['_WATCHREQUEST']._serialized_start=1416
+  _globals['_WATCHREQUEST']._serialized_end=1575
+  _globals['_WATCHRESPONSE']._serialized_start=1577
+  _globals['_WATCHRESPONSE']._serialized_end=1642
+  _globals['_CANCELTURNREQUEST']._serialized_start=1644
+  _globals['_CANCELTURNREQUEST']._serialized_end=1719
+  _globals['_CANCELTURNRESPONSE']._serialized_start=1721
+  _globals['_CANCELTURNRESPONSE']._serialized_end=1789
+  _globals['_GETTURNREQUEST']._serialized_start=1791
+  _globals['_GETTURNREQUEST']._serialized_end=1863
+  _globals['_GETTURNRESPONSE']._serialized_start=1865
+  _globals['_GETTURNRESPONSE']._serialized_end=1921
+  _globals['_LISTTURNSREQUEST']._serialized_start=1924
+  _globals['_LISTTURNSREQUEST']._serialized_end=2068
+  _globals['_LISTTURNSRESPONSE']._serialized_start=2070
+  _globals['_LISTTURNSRESPONSE']._serialized_end=2170
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=2173
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=2383
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_start=862
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_end=919
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=2348
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=2460
-  _globals['_DELETESESSIONREQUEST']._serialized_start=2462
-  _globals['_DELETESESSIONREQUEST']._serialized_end=2515
-  _globals['_DELETESESSIONRESPONSE']._serialized_start=2517
-  _globals['_DELETESESSIONRESPONSE']._serialized_end=2540
-  _globals['_FORKSESSIONREQUEST']._serialized_start=2542
-  _globals['_FORKSESSIONREQUEST']._serialized_end=2656
-  _globals['_FORKSESSIONRESPONSE']._serialized_start=2658
-  _globals['_FORKSESSIONRESPONSE']._serialized_end=2727
-  _globals['_LISTAGENTSREQUEST']._serialized_start=2729
-  _globals['_LISTAGENTSREQUEST']._serialized_end=2748
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=2750
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=2818
-  _globals['_AGENTINFO']._serialized_start=2820
-  _globals['_AGENTINFO']._serialized_end=2930
-  _globals['_TOOLINFO']._serialized_start=2932
-  _globals['_TOOLINFO']._serialized_end=3037
-  _globals['_CHATSERVICE']._serialized_start=3436
-  _globals['_CHATSERVICE']._serialized_end=4137
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=2385
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=2497
+  _globals['_DELETESESSIONREQUEST']._serialized_start=2499
+  _globals['_DELETESESSIONREQUEST']._serialized_end=2552
+  _globals['_DELETESESSIONRESPONSE']._serialized_start=2554
+  _globals['_DELETESESSIONRESPONSE']._serialized_end=2577
+  _globals['_FORKSESSIONREQUEST']._serialized_start=2579
+  _globals['_FORKSESSIONREQUEST']._serialized_end=2693
+  _globals['_FORKSESSIONRESPONSE']._serialized_start=2695
+  _globals['_FORKSESSIONRESPONSE']._serialized_end=2764
+  _globals['_LISTAGENTSREQUEST']._serialized_start=2766
+  _globals['_LISTAGENTSREQUEST']._serialized_end=2785
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=2787
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=2855
+  _globals['_AGENTINFO']._serialized_start=2857
+  _globals['_AGENTINFO']._serialized_end=2967
+  _globals['_TOOLINFO']._serialized_start=2969
+  _globals['_TOOLINFO']._serialized_end=3074
+  _globals['_CHATSERVICE']._serialized_start=3473
+  _globals['_CHATSERVICE']._serialized_end=4174
 # @@protoc_insertion_point(module_scope)

@@ -450,6 +450,7 @@ class WatchRequest(_message.Message):
     AFTER_SEQ_FIELD_NUMBER: _builtins.int
     TURN_ID_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
+    AFTER_TURN_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session to read. Required."""
     after_seq: _builtins.int
@@ -458,6 +459,10 @@ class WatchRequest(_message.Message):
     """Sends only this turn's events, live if it is running, and ends with it."""
     follow: _builtins.bool
     """Stays open for the session's later turns. Not allowed together with `turn_id`."""
+    after_turn_id: _builtins.str
+    """The `turn_id` of the event at `after_seq`. Set it when resuming: if the session has no such
+    event, it was deleted and its id used again, and the call fails with SESSION_NOT_FOUND.
+    """
     def __init__(
         self,
         *,
@@ -465,10 +470,11 @@ class WatchRequest(_message.Message):
         after_seq: _builtins.int = ...,
         turn_id: _builtins.str = ...,
         follow: _builtins.bool = ...,
+        after_turn_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "follow", b"follow", "session_id", b"session_id", "turn_id", b"turn_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "after_turn_id", b"after_turn_id", "follow", b"follow", "session_id", b"session_id", "turn_id", b"turn_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -110,3 +110,6 @@ def _resume(call: v1.ChatRequest | v1.WatchRequest, request: web.Request) -> Non
         if not (seen.isascii() and seen.isdigit() and len(seen) <= 10 and int(seen) < 2**32):
             raise invalid("Last-Event-ID", "must be the seq of an event")
         call.after_seq = int(seen)
+        if isinstance(call, v1.WatchRequest):
+            # It was true of the cursor that the header replaces.
+            call.after_turn_id = ""

@@ -36,6 +36,7 @@ export async function follow(sessionId, signal, onEvent, onConnection) {
       if (started) onConnection(true);
       for (const event of events) {
         request.afterSeq = event.seq;
+        request.afterTurnId = event.turnId;
         onEvent(event);
       }
     });
