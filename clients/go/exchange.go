@@ -19,22 +19,25 @@ const cancelTimeout = 5 * time.Second
 
 // exchange is one request and its turn: admitted, read, and cancelled if the caller leaves.
 type exchange struct {
-	ctx      context.Context // The caller's.
-	detach   bool
-	reader   *reader
-	hangUp   context.CancelCauseFunc
-	admitted chan struct{} // Closed once the server has the request, or never will.
-	over     atomic.Bool   // The turn has ended, or is out of reach.
-	leave    func() error  // Runs once.
-	unwatch  func() bool
+	ctx         context.Context // The caller's.
+	detach      bool
+	hasHandlers bool
+	answersTo   string // The paused turn that the request answers.
+	reader      *reader
+	hangUp      context.CancelCauseFunc
+	admitted    chan struct{} // Closed once the server has the request, or never will.
+	over        atomic.Bool   // The turn has ended and is owed no answers, or is out of reach.
+	leave       func() error  // Runs once.
+	unwatch     func() bool
 }
 
 // newExchange sends request, or if that is nil reads the turn at position. admit must follow.
-func newExchange(ctx context.Context, c *connection, detach bool, position *turnwirev1.WatchRequest, request *turnwirev1.ChatRequest) *exchange {
-	e := &exchange{ctx: ctx, detach: detach, admitted: make(chan struct{})}
+func (t *TurnStream) newExchange(position *turnwirev1.WatchRequest, request *turnwirev1.ChatRequest, answersTo string) *exchange {
+	ctx := t.ctx
+	e := &exchange{ctx: ctx, detach: t.detach, hasHandlers: !t.handlers.empty(), answersTo: answersTo, admitted: make(chan struct{})}
 	// Only the headers name the turn, so the call must outlive a caller who leaves before them.
 	callCtx, hangUp := context.WithCancelCause(context.WithoutCancel(ctx))
-	e.reader, e.hangUp, e.leave = newReader(callCtx, c, position), hangUp, sync.OnceValue(e.cancelUnlessOver)
+	e.reader, e.hangUp, e.leave = newReader(callCtx, t.connection, position), hangUp, sync.OnceValue(e.cancelUnlessOver)
 	e.reader.chat = request
 	e.unwatch = context.AfterFunc(ctx, func() { _ = e.leave() }) // close reports the error.
 	return e
@@ -56,14 +59,15 @@ func (e *exchange) admit() error {
 	return nil
 }
 
-// next gives the turn's next event, or nil after the last.
+// next gives the turn's next event, or nil after the last. close must follow that.
 func (e *exchange) next() (*turnwirev1.StreamEvent, error) {
 	event, err := e.reader.next()
-	if e.reader.ended || err != nil && e.reader.ctx.Err() == nil {
+	// A turn that is owed answers is cancelled too, since a queue may be waiting for them.
+	if e.reader.ended && (!e.hasHandlers || e.reader.settled) || err != nil && e.reader.ctx.Err() == nil {
 		e.over.Store(true)
 	}
 	if event == nil && err == nil {
-		return nil, e.close()
+		return nil, nil
 	}
 	if err != nil || e.ctx.Err() != nil {
 		return nil, e.fail(err)
@@ -97,12 +101,21 @@ func (e *exchange) cancel(ctx context.Context) (*turnwirev1.Outcome, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	name := e.reader.name.Load()
+	name := e.toCancel()
 	if name.turnID == "" {
 		return nil, &Error{Code: codes.FailedPrecondition, Message: "the request has not been taken in, so it has no turn to cancel"}
 	}
 	reply, err := e.stub().CancelTurn(ctx, &turnwirev1.CancelTurnRequest{SessionId: name.sessionID, TurnId: name.turnID}, patient{})
 	return reply.GetOutcome(), err
+}
+
+// toCancel names the request's turn, or the paused one if the caller left and its answers were lost.
+func (e *exchange) toCancel() turnName {
+	name := *e.reader.name.Load()
+	if name.turnID == "" && e.ctx.Err() != nil {
+		name.turnID = e.answersTo
+	}
+	return name
 }
 
 func (e *exchange) stub() turnwirev1.ChatServiceClient {
@@ -136,7 +149,7 @@ func (e *exchange) cancelUnlessOver() error {
 	}
 	e.hangUp(ErrClosed)
 	<-e.admitted
-	name := e.reader.name.Load()
+	name := e.toCancel()
 	if e.detach || e.over.Load() || name.joined || name.turnID == "" {
 		return nil
 	}

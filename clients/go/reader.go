@@ -31,6 +31,7 @@ type reader struct {
 	call        *call
 	unread      []*turnwirev1.StreamEvent
 	ended       bool // The last event has been received.
+	settled     bool // That event asks for no answers.
 	err         error
 }
 
@@ -187,6 +188,7 @@ func (r *reader) receive() error {
 		r.setName(turnName{first.SessionId, first.TurnId, first.Kind != turnwirev1.StreamKind_STREAM_KIND_TURN_START})
 	}
 	r.ended = r.position.TurnId != "" && last.Kind == turnwirev1.StreamKind_STREAM_KIND_TURN_END
+	r.settled = r.ended && last.GetOutcome().GetReason() != turnwirev1.TurnEndReason_TURN_END_REASON_INPUT_REQUIRED
 	if first.Seq > r.position.AfterSeq {
 		r.unread, r.position.AfterSeq, r.position.AfterTurnId = frame.Events, last.Seq, last.TurnId
 	}

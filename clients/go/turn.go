@@ -61,7 +61,7 @@ func (c *Client) Chat(ctx context.Context, request *turnwirev1.ChatRequest, opti
 		option(t)
 	}
 	t.handlers.declare(request)
-	t.current = newExchange(ctx, c.connection, t.detach, &turnwirev1.WatchRequest{AfterSeq: request.AfterSeq}, request)
+	t.current = t.newExchange(&turnwirev1.WatchRequest{AfterSeq: request.AfterSeq}, request, "")
 	if err := t.current.admit(); err != nil {
 		return nil, err
 	}
@@ -156,7 +156,7 @@ func (t *TurnStream) stop(cause error) *exchange {
 func (t *TurnStream) goOn(ended *exchange) (*exchange, error) {
 	// A turn that a steer has joined is answered by whoever started it.
 	if t.handlers.empty() || ended.reader.name.Load().joined || t.finished != nil {
-		return nil, nil
+		return nil, ended.close()
 	}
 	ctx, stop := context.WithCancelCause(t.ctx)
 	defer stop(nil)
@@ -170,16 +170,23 @@ func (t *TurnStream) goOn(ended *exchange) (*exchange, error) {
 
 	t.mu.Lock()
 	if t.stopped != nil || err != nil || position == nil {
-		defer t.mu.Unlock()
-		if t.stopped == errCancelled {
-			return nil, nil
+		stopped := t.stopped
+		t.mu.Unlock()
+		// Unless the caller stopped the handlers, there is nothing to cancel.
+		if stopped == nil && t.ctx.Err() == nil {
+			ended.over.Store(true)
 		}
-		return nil, err
+		if err == nil || stopped == errCancelled {
+			return nil, ended.close()
+		}
+		return nil, ended.fail(err)
 	}
-	next := newExchange(t.ctx, t.connection, t.detach, position, request)
+	ended.over.Store(true)
+	next := t.newExchange(position, request, t.finished.TurnId)
 	next.reader.retries.patient = true
 	t.current, t.finished = next, nil
 	t.mu.Unlock()
+	_ = ended.close() // If it had a cancel to fail, the caller has left and next says so.
 	return next, next.admit()
 }
 

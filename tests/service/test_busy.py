@@ -1,6 +1,7 @@
 """Requests for a session that is running a turn."""
 
 import asyncio
+from contextlib import nullcontext
 
 import pytest
 
@@ -162,6 +163,35 @@ async def test_a_request_that_was_already_queued_waits_for_pending_input(then):
         order = said((await caller.turns("s")).turns)
     assert order == (["ask", "", "queued"] if then == "answer" else ["ask", "queued", "new"])
     assert events.tool_ends[0].HasField("result_summary") == (then == "answer")
+
+
+async def test_cancelling_a_paused_turn_lets_the_queue_go_on(store):
+    desk = Desk()
+    async with served(desk.agent, store=store) as caller:
+        streams = [await admitted(caller, text, QUEUE) for text in ("ask", "ask", "last")]
+        desk.release.set()
+        first = await caller.finish(streams[0])
+        # The next call is to another replica, or else to the same server.
+        shared = str(store).startswith("postgres")
+        async with served(desk.agent, store=store) if shared else nullcontext(caller) as other:
+            outcome = await other.cancel(**first.ids)
+            assert (await other.turns("s")).turns[1].state != v1.TURN_STATE_QUEUED
+            second = await streams[1].to_end()
+            assert await other.cancel(**first.ids) == outcome == first[-1].outcome
+            assert (await other.turns("s")).turns[2].state == v1.TURN_STATE_QUEUED
+            await other.cancel(**second.ids)
+            assert (await streams[2].to_end()).text == "last"
+            events = await other.replay("s", prompts=desk.model.requests)
+    assert [end.phase for end in events.tool_ends] == [v1.TOOL_PHASE_ERROR] * 2
+
+
+async def test_cancelling_a_paused_turn_with_no_queue_leaves_it_pending():
+    desk = Desk()
+    desk.release.set()
+    async with served(desk.agent) as caller:
+        asked = await caller.chat("ask")
+        await caller.cancel(**asked.ids)
+        assert (await caller.answer(asked, {"approved": True})).reason == "COMPLETED"
 
 
 async def test_answers_are_late_even_if_the_turn_that_declined_them_waits_too():

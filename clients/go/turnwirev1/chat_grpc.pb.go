@@ -52,6 +52,9 @@ type ChatServiceClient interface {
 	// Streams a session's stored events from a cursor, and live ones if asked.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 	// Stops a turn and answers once it has ended. Safe to repeat when it names the turn.
+	//
+	// If it names the session's last turn, and that waits for answers, the requests that are queued
+	// behind it go on, and so decline what is pending. With none queued, nothing changes.
 	CancelTurn(ctx context.Context, in *CancelTurnRequest, opts ...grpc.CallOption) (*CancelTurnResponse, error)
 	// Gives one turn, running or ended.
 	GetTurn(ctx context.Context, in *GetTurnRequest, opts ...grpc.CallOption) (*GetTurnResponse, error)
@@ -205,6 +208,9 @@ type ChatServiceServer interface {
 	// Streams a session's stored events from a cursor, and live ones if asked.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	// Stops a turn and answers once it has ended. Safe to repeat when it names the turn.
+	//
+	// If it names the session's last turn, and that waits for answers, the requests that are queued
+	// behind it go on, and so decline what is pending. With none queued, nothing changes.
 	CancelTurn(context.Context, *CancelTurnRequest) (*CancelTurnResponse, error)
 	// Gives one turn, running or ended.
 	GetTurn(context.Context, *GetTurnRequest) (*GetTurnResponse, error)

@@ -23,6 +23,8 @@ export class Exchange {
   constructor(
     private readonly connection: Connection,
     readonly reader: Reader,
+    /** The paused turn that the request answers. */
+    private readonly answersTo = "",
   ) {
     // Only the headers name the turn, so the call must outlive a caller who leaves before them.
     this.#frames = reader.frames(this.#reading.signal);
@@ -54,9 +56,14 @@ export class Exchange {
     return turn;
   }
 
+  get #turnToCancel(): string {
+    return this.reader.position.turnId || this.answersTo;
+  }
+
   async cancel(signal: AbortSignal | undefined): Promise<Outcome> {
     await this.admission.catch(() => {});
-    const { sessionId, turnId } = this.reader.position;
+    const { sessionId } = this.reader.position;
+    const turnId = this.#turnToCancel;
     if (!turnId) {
       const problem = "the request has not been taken in, so it has no turn to cancel";
       throw new TurnwireError(Code.FailedPrecondition, problem);
@@ -69,10 +76,11 @@ export class Exchange {
     return reply.outcome ?? create(OutcomeSchema);
   }
 
-  async leave(cancel: boolean): Promise<void> {
+  /** A turn that is owed answers is cancelled too, since a queue may be waiting for them. */
+  async leave(cancel: boolean, owesAnswers: boolean): Promise<void> {
     const { reader } = this;
     const hangUp = () => this.#reading.abort(new Error("the stream is closed"));
-    if (!cancel || reader.ended) return hangUp();
+    if (!cancel || (reader.ended && !owesAnswers)) return hangUp();
 
     // From here on, a repeat of the request can find its turn but not start one.
     if (reader.chat) reader.chat.afterSeq ||= 1;
@@ -80,7 +88,7 @@ export class Exchange {
     timeout.addEventListener("abort", hangUp);
     await this.admission.catch(() => {});
     hangUp();
-    const { turnId } = reader.position;
+    const turnId = this.#turnToCancel;
     try {
       if (turnId && !reader.joined) await this.cancel(timeout);
     } catch (cause) {

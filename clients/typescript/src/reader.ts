@@ -5,7 +5,7 @@ import {
   type WatchRequest,
   WatchRequestSchema,
 } from "./gen/turnwire/v1/chat_pb.js";
-import { type StreamEvent, StreamKind } from "./gen/turnwire/v1/events_pb.js";
+import { type StreamEvent, StreamKind, TurnEndReason } from "./gen/turnwire/v1/events_pb.js";
 
 // A call that held for this long was a success, even if it had nothing to say.
 const STEADY_MS = 1000;
@@ -26,6 +26,8 @@ export async function* watch(
 export class Reader {
   /** The last event has been received. */
   ended = false;
+  /** That event asks for answers. */
+  paused = false;
   /** The request steers a turn that another one started. */
   joined = false;
 
@@ -85,6 +87,9 @@ export class Reader {
       this.joined = first.kind !== StreamKind.TURN_START;
     }
     this.ended = position.turnId !== "" && last.kind === StreamKind.TURN_END;
+    if (this.ended && last.detail.case === "outcome") {
+      this.paused = last.detail.value.reason === TurnEndReason.INPUT_REQUIRED;
+    }
     if (first.seq <= position.afterSeq) return [];
     position.afterSeq = last.seq;
     position.afterTurnId = last.turnId;

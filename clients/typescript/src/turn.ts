@@ -35,6 +35,8 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
   readonly #stopped = once(this.#answering.signal, "abort").then(() => undefined);
   #exchange: Exchange;
   #finished: Turn | undefined;
+  /** There are handlers, and they have not yet come to a turn that they leave unanswered. */
+  #willAnswer: boolean;
   #failure: { error: unknown } | undefined;
   #closing: Promise<void> | undefined;
 
@@ -65,6 +67,7 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     this.requestId = request.requestId;
     this.#connection = connection;
     this.#options = options;
+    this.#willAnswer = Boolean(options.tools || options.approve || options.onInterrupt);
     const position = create(WatchRequestSchema, { afterSeq: request.afterSeq });
     this.#exchange = new Exchange(connection, new Reader(connection, position, request));
     options.signal?.addEventListener("abort", this.#onAbort);
@@ -130,7 +133,8 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     const { signal, detach } = this.#options;
     signal?.removeEventListener("abort", this.#onAbort);
     this.#answering.abort();
-    this.#closing ??= this.#exchange.leave(!detach && !this.#failure);
+    const owesAnswers = this.#willAnswer && this.#exchange.reader.paused;
+    this.#closing ??= this.#exchange.leave(!detach && !this.#failure, owesAnswers);
     return this.#closing;
   }
 
@@ -146,9 +150,8 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
 
   /** Moves on to the turn that answers this one, and says whether there is one. */
   async #goOn(): Promise<boolean> {
-    const { tools, approve, onInterrupt } = this.#options;
     // A turn that a steer has joined is answered by whoever started it.
-    if (!(tools || approve || onInterrupt) || this.#exchange.reader.joined) return false;
+    if (!this.#willAnswer || this.#exchange.reader.joined) return false;
     const { signal } = this.#answering;
     let reader: Reader | undefined;
     try {
@@ -158,8 +161,10 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
       if (!signal.aborted) throw error;
     }
     this.#options.signal?.throwIfAborted();
-    if (!reader || signal.aborted) return false;
-    this.#exchange = new Exchange(this.#connection, reader);
+    if (signal.aborted) return false;
+    this.#willAnswer = reader !== undefined;
+    if (!reader) return false;
+    this.#exchange = new Exchange(this.#connection, reader, this.turnId);
     this.#finished = undefined;
     await this.#exchange.admission;
     return true;
@@ -171,6 +176,8 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     this.#finished = turn;
     const { sessionId, lastSeq, outcome, pending } = turn;
     if (outcome?.reason !== TurnEndReason.INPUT_REQUIRED || !cover(this.#options, pending)) return;
+    // A repeat from the turn's end has had no event to say so.
+    this.#exchange.reader.paused = true;
     // Any process that picks this turn up makes the same id, and so can see that it is answered.
     const requestId = `answers:${turn.turnId}`;
     const afterSeq = Math.max(this.#exchange.reader.position.afterSeq, lastSeq);

@@ -15,8 +15,10 @@ _CANCEL_TIMEOUT = 5.0
 
 
 class Exchange:
-    def __init__(self, connection: Connection, reader: Reader) -> None:
+    def __init__(self, connection: Connection, reader: Reader, answers_to: str = "") -> None:
+        """`answers_to` is the paused turn that the request answers."""
         self.reader = reader
+        self._answers_to = answers_to
         self._connection = connection
         # Only the headers name the turn, so the call must outlive a caller who leaves before them.
         self._admission = asyncio.create_task(self._admit())
@@ -55,18 +57,19 @@ class Exchange:
         if not self.reader.position.turn_id:
             problem = "the steer has not been taken in, so it has no turn to cancel"
             raise TurnwireError(grpc.StatusCode.FAILED_PRECONDITION, problem)
-        return await self._cancel()
+        return await self._cancel(self.reader.position.turn_id)
 
-    async def _cancel(self) -> v1.Outcome:
+    async def _cancel(self, turn_id: str) -> v1.Outcome:
         connection, position = self._connection, self.reader.position
-        request = v1.CancelTurnRequest(session_id=position.session_id, turn_id=position.turn_id)
+        request = v1.CancelTurnRequest(session_id=position.session_id, turn_id=turn_id)
         retries = Retries(connection, patient=True)
         reply = await connection.call("CancelTurn", request, v1.CancelTurnResponse, retries)
         return reply.outcome
 
-    async def leave(self, detach: bool, error: BaseException | None) -> None:
+    async def leave(self, detach: bool, owes_answers: bool, error: BaseException | None) -> None:
+        """A turn that is owed answers is cancelled too, since a queue may be waiting for them."""
         reader = self.reader
-        if not self._admission.done():
+        if early := not self._admission.done():
             if reader.chat:
                 # From here on, a repeat of the request can find its turn but not start one.
                 reader.chat.after_seq = reader.chat.after_seq or 1
@@ -75,10 +78,13 @@ class Exchange:
             await asyncio.wait([self._admission])
         await reader.hang_up()
         turn_id = reader.position.turn_id
-        if detach or reader.ended or reader.error or reader.joined or not turn_id:
+        over = bool(reader.error) or (reader.ended and not owes_answers)
+        if early and not turn_id:
+            turn_id, over = self._answers_to, False
+        if detach or over or reader.joined or not turn_id:
             return
         try:
-            await asyncio.wait_for(self._cancel(), _CANCEL_TIMEOUT)
+            await asyncio.wait_for(self._cancel(turn_id), _CANCEL_TIMEOUT)
         except (TurnwireError, TimeoutError) as failure:
             if isinstance(failure, TurnwireError) and failure.code == grpc.StatusCode.NOT_FOUND:
                 return

@@ -32,6 +32,8 @@ class Reader:
         self.chat = chat
         self.ended = False
         """The last event has been received."""
+        self.paused = False
+        """That event asks for answers."""
         self.joined = False
         """The request steers a turn that another one started."""
         self.error: Exception | None = None
@@ -117,6 +119,7 @@ class Reader:
             self.joined = first.kind != v1.STREAM_KIND_TURN_START
         if position.turn_id and last.kind == v1.STREAM_KIND_TURN_END:
             self.ended = True
+            self.paused = last.outcome.reason == v1.TURN_END_REASON_INPUT_REQUIRED
         if first.seq <= position.after_seq:
             return ()
         position.after_seq, position.after_turn_id = last.seq, last.turn_id

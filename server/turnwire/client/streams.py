@@ -137,10 +137,15 @@ class TurnStream(EventStream):
         return await self._exchange.cancel()
 
     async def _leave(self, error: BaseException | None) -> None:
+        task = self._answering
+        if task:
+            owes_answers = task.cancelled() or not task.done()
+        else:
+            owes_answers = self._reader.paused and bool(self._handlers)
         self._stop_answering()
-        await self._exchange.leave(self._detach, error)
-        if self._answering:
-            await asyncio.gather(self._answering, return_exceptions=True)
+        await self._exchange.leave(self._detach, owes_answers, error)
+        if task:
+            await asyncio.gather(task, return_exceptions=True)
 
     def _stop_answering(self) -> None:
         self._stopped = True
@@ -184,7 +189,7 @@ class TurnStream(EventStream):
             return
         if not self._stopped:
             self._reader = Reader(self._connection, position, chat, patient=True)
-            self._exchange = Exchange(self._connection, self._reader)
+            self._exchange = Exchange(self._connection, self._reader, turn.turn_id)
             self._answering = self._finished = None
 
     async def _message_after(self, turn: v1.Turn) -> v1.StreamEvent | None:

@@ -44,6 +44,8 @@ class _Admit(_Command, tag="admit"):
 
 class _Cancel(_Command, tag="cancel"):
     turn_id: str
+    paused_at: int = 0
+    """The turn's last `seq`, if it has ended with INPUT_REQUIRED."""
 
 
 class _Delete(_Command, tag="delete"):
@@ -119,12 +121,14 @@ class Changes:
             raise session_not_found(session_id)
         return log, await self._tracker.find(log, ticket.turn_id, ticket.key)
 
-    async def cancel(self, log: SessionLog, turn_id: str) -> None:
-        async def here(held: SessionLog) -> None:
-            self._runner.cancel(held, turn_id)
-
-        owner, session_id = log.row.owner, log.row.id
-        await self._at_holder(owner, session_id, here, lambda: _Cancel(owner, session_id, turn_id))
+    async def cancel(self, log: SessionLog, turn_id: str, paused_at: int = 0) -> None:
+        command = _Cancel(log.row.owner, log.row.id, turn_id, paused_at)
+        await self._at_holder(
+            command.owner,
+            command.session_id,
+            lambda held: self._cancel(held, command),
+            lambda: command,
+        )
 
     async def delete(
         self, owner: str, session_id: str, key: int, if_idle_since_us: int | None = None
@@ -170,7 +174,7 @@ class Changes:
             if isinstance(command, _Delete):
                 await self._erase(log, command)
             elif isinstance(command, _Cancel):
-                self._runner.cancel(log, command.turn_id)
+                await self._cancel(log, command)
             elif (ticket := await self._admitted(log, command.ticket)) is None:
                 ticket, request = command.ticket, v1.ChatRequest.FromString(command.request)
                 self._runner.admit(log, ticket, request, check_chat(request, self._limits))
@@ -205,6 +209,12 @@ class Changes:
             message = f"the request_id {request_id} was used for a different request"
             raise Refusal(v1.ERROR_REASON_REQUEST_ID_REUSED, message, request_id=request_id)
         return log, ticket
+
+    async def _cancel(self, log: SessionLog, command: _Cancel) -> None:
+        if command.paused_at:
+            self._runner.stop_waiting(log, command.paused_at)
+        else:
+            self._runner.cancel(log, command.turn_id)
 
     async def _erase(self, log: SessionLog, command: _Delete) -> None:
         running, idle_since = self._runner.running.get(log), command.if_idle_since_us

@@ -84,6 +84,11 @@ class Runner:
                 ticket.cancelled = True
                 self._save(log, ticket)
 
+    def stop_waiting(self, log: SessionLog, paused_at: int) -> None:
+        """Lets the inbox go on, if the session still stands at the end of the turn that paused."""
+        if log not in self.running and log.last_seq == paused_at and self.inboxes.get(log):
+            self.inboxes[log][0].declines = True
+
     async def take_up(self, log: SessionLog) -> None:
         """Takes over what the last holder left of a session that has just been acquired."""
         backend, remains = self._store.backend, None

@@ -121,6 +121,8 @@ class Service:
         if ticket.steers or (last_seq := ticket.turn.last_seq) is None:
             return await self.cancel_turn(caller, request)
         [end] = (await log.read(last_seq - 1, last_seq)).events()
+        if end.outcome.reason == v1.TURN_END_REASON_INPUT_REQUIRED:
+            await self._give_up_pause(log, ticket, last_seq)
         return v1.CancelTurnResponse(outcome=end.outcome)
 
     async def get_turn(self, caller: Caller, request: v1.GetTurnRequest) -> v1.GetTurnResponse:
@@ -233,6 +235,18 @@ class Service:
         if (log := await self._store.log(caller.owner, session_id)) is None:
             raise session_not_found(session_id)
         return log
+
+    async def _give_up_pause(self, log: SessionLog, paused: Ticket, last_seq: int) -> None:
+        """Starts what is queued behind a paused turn. That start is what makes it durable."""
+        while log.last_seq == last_seq:
+            queued = bool(await self._tracker.waiting(log)) or log in self._runner.running
+            # The holder is told in any case: it may have a request that is not stored yet.
+            await self._changes.cancel(log, paused.turn_id, last_seq)
+            if not queued:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._tracker.until(log, paused, lambda _: log.last_seq > last_seq)
 
     async def _open_turn_id(self, log: SessionLog) -> str:
         running = self._runner.running.get(log)

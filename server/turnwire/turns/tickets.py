@@ -32,7 +32,7 @@ class Ticket(Struct):
     """Interrupts come first, and then all goes by time."""
     steers: bool = False
     declines: bool = False
-    """It came after the pending input was asked for, so it does not wait for an answer."""
+    """It came after the pending input was asked for or given up, so it waits for no answer."""
     cancelled: bool = False
     unsaved_changes: int = 0
     turn: TurnRow | None = None

@@ -116,6 +116,9 @@ class ChatServiceServicer:
 
     def CancelTurn(self, request, context):
         """Stops a turn and answers once it has ended. Safe to repeat when it names the turn.
+
+        If it names the session's last turn, and that waits for answers, the requests that are queued
+        behind it go on, and so decline what is pending. With none queued, nothing changes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -51,7 +51,11 @@ class ChatServiceStub:
     Watch: _grpc.UnaryStreamMultiCallable[_chat_pb2.WatchRequest, _chat_pb2.WatchResponse]
     """Streams a session's stored events from a cursor, and live ones if asked."""
     CancelTurn: _grpc.UnaryUnaryMultiCallable[_chat_pb2.CancelTurnRequest, _chat_pb2.CancelTurnResponse]
-    """Stops a turn and answers once it has ended. Safe to repeat when it names the turn."""
+    """Stops a turn and answers once it has ended. Safe to repeat when it names the turn.
+
+    If it names the session's last turn, and that waits for answers, the requests that are queued
+    behind it go on, and so decline what is pending. With none queued, nothing changes.
+    """
     GetTurn: _grpc.UnaryUnaryMultiCallable[_chat_pb2.GetTurnRequest, _chat_pb2.GetTurnResponse]
     """Gives one turn, running or ended."""
     ListTurns: _grpc.UnaryUnaryMultiCallable[_chat_pb2.ListTurnsRequest, _chat_pb2.ListTurnsResponse]
@@ -88,7 +92,11 @@ class ChatServiceAsyncStub(ChatServiceStub):
     Watch: _aio.UnaryStreamMultiCallable[_chat_pb2.WatchRequest, _chat_pb2.WatchResponse]  # type: ignore[assignment]
     """Streams a session's stored events from a cursor, and live ones if asked."""
     CancelTurn: _aio.UnaryUnaryMultiCallable[_chat_pb2.CancelTurnRequest, _chat_pb2.CancelTurnResponse]  # type: ignore[assignment]
-    """Stops a turn and answers once it has ended. Safe to repeat when it names the turn."""
+    """Stops a turn and answers once it has ended. Safe to repeat when it names the turn.
+
+    If it names the session's last turn, and that waits for answers, the requests that are queued
+    behind it go on, and so decline what is pending. With none queued, nothing changes.
+    """
     GetTurn: _aio.UnaryUnaryMultiCallable[_chat_pb2.GetTurnRequest, _chat_pb2.GetTurnResponse]  # type: ignore[assignment]
     """Gives one turn, running or ended."""
     ListTurns: _aio.UnaryUnaryMultiCallable[_chat_pb2.ListTurnsRequest, _chat_pb2.ListTurnsResponse]  # type: ignore[assignment]
@@ -140,7 +148,11 @@ class ChatServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _chat_pb2.CancelTurnRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_chat_pb2.CancelTurnResponse, _abc.Awaitable[_chat_pb2.CancelTurnResponse]]:
-        """Stops a turn and answers once it has ended. Safe to repeat when it names the turn."""
+        """Stops a turn and answers once it has ended. Safe to repeat when it names the turn.
+
+        If it names the session's last turn, and that waits for answers, the requests that are queued
+        behind it go on, and so decline what is pending. With none queued, nothing changes.
+        """
 
     @_abc_1.abstractmethod
     def GetTurn(

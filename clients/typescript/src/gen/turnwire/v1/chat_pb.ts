@@ -1041,6 +1041,9 @@ export const ChatService: GenService<{
   /**
    * Stops a turn and answers once it has ended. Safe to repeat when it names the turn.
    *
+   * If it names the session's last turn, and that waits for answers, the requests that are queued
+   * behind it go on, and so decline what is pending. With none queued, nothing changes.
+   *
    * @generated from rpc turnwire.v1.ChatService.CancelTurn
    */
   cancelTurn: {
