@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,7 @@ const (
 
 var (
 	errSilent   = errors.New("went silent")
+	errNoToken  = errors.New("turnwire: getting a token")
 	errBadToken = errors.New("turnwire: the token must be printable ASCII, without spaces or line breaks")
 )
 
@@ -83,7 +85,7 @@ func (c *connection) authorize(ctx context.Context) (context.Context, error) {
 	if c.renewToken != nil {
 		var err error
 		if token, err = c.renewToken(ctx); err != nil {
-			return nil, fmt.Errorf("turnwire: getting a token: %w", err)
+			return nil, fmt.Errorf("%w: %w", errNoToken, err)
 		}
 	}
 	if !printable.MatchString(token) {
@@ -181,6 +183,13 @@ type retries struct {
 
 // wait returns nil when it is time for another attempt, or else the error to give up with.
 func (r *retries) wait(ctx context.Context, err error) error {
+	// An attempt that broke may have started a turn too.
+	if errors.Is(err, errNoToken) && (r.patient || r.failures > 0) {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		err = &Error{Code: codes.Unavailable, Message: strings.TrimPrefix(err.Error(), "turnwire: "), cause: err}
+	}
 	if r.failures == 0 {
 		r.since = time.Now()
 	}

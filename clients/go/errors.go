@@ -26,10 +26,17 @@ type Error struct {
 	Metadata map[string]string
 	// RetryDelay is how long the server asks the caller to wait, or 0.
 	RetryDelay time.Duration
+
+	cause error
 }
 
 func (e *Error) Error() string {
 	return fmt.Sprintf("turnwire: %s: %s", e.Code, e.Message)
+}
+
+// Unwrap gives the token function's error, if that is why the call could not be made again.
+func (e *Error) Unwrap() error {
+	return e.cause
 }
 
 // GRPCStatus lets status.Code see the error's code.

@@ -3,8 +3,9 @@
 The first line of input is a JSON list of jobs, which run at once, each with its own client. A
 second line aborts them. The output is a JSON list of reports.
 
-A job has `address`, `token` (or `tokens`, for a function that gives them in turn, then the last),
-`roots` (PEM), `reconnectMs`, `answerMs`, `call` (chat, text, ask, watch, cancel, delete or fork),
+A job has `address`, `token` (or `tokens`, for a function that gives them in turn, then the last,
+and fails at an empty one), `roots` (PEM), `reconnectMs`, `answerMs`,
+`call` (chat, text, ask, watch, cancel, delete or fork),
 `request` (ProtoJSON) and `detach`. At an event of the kind `at`, the driver does `do`: cancel (and
 read on), abort, or leave the loop. `handlers` names some of those in `handlers` below. The tool
 linger does what `linger` says, abort or cancel, and waits to be stopped.
@@ -12,7 +13,7 @@ linger does what `linger` says, abort or cancel, and waits to be stopped.
 A report has `events`, `turn` and `session` (ProtoJSON), `summaries` (each execution's, read as the
 language would, or null), `changes` (pairs of text and withdrawn), `handled` (a line for each run
 of a handler) and `error`: "failed", "input", "aborted", "handler", or a status with `code`,
-`reason`, `metadata` and `retryMs`.
+`reason`, `message`, `metadata`, `retryMs` and `noToken` (the token function's error is its cause).
 """
 
 import asyncio
@@ -129,9 +130,15 @@ async def chat(job, client, report):
 async def run(job):
     report = {"events": [], "summaries": [], "handled": []}
     tokens = iter(job.get("tokens", ()))
+
+    def token():
+        if text := next(tokens, job["tokens"][-1]):
+            return text
+        raise HandlerError
+
     client = Client(
         job["address"],
-        token=(lambda: next(tokens, job["tokens"][-1])) if "tokens" in job else job.get("token"),
+        token=token if "tokens" in job else job.get("token"),
         tls=grpc.ssl_channel_credentials(job["roots"].encode()) if "roots" in job else None,
         reconnect_timeout=job["reconnectMs"] / 1000,
         answer_timeout=job["answerMs"] / 1000,
@@ -144,6 +151,8 @@ async def run(job):
         report["error"] = {
             "code": error.code.value[0],
             "reason": error.reason,
+            "message": error.message,
+            "noToken": isinstance(error.__cause__, HandlerError),
             "metadata": error.metadata,
             "retryMs": round((error.retry_delay or 0) * 1000),
         }

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 
 import jwt
 import pytest
@@ -46,6 +47,30 @@ async def test_a_stream_outlasts_its_token_if_that_is_a_function(language, addre
     assert renewed["turn"].text == "Done."
     assert status_of(fixed) == ["UNAUTHENTICATED", "TOKEN_EXPIRED"]
     assert status_of(wrong) == ["UNAUTHENTICATED", "UNAUTHENTICATED"]
+
+
+async def test_a_token_function_that_fails_in_mid_turn_is_asked_again(language, address):
+    async def job(stack, cut_at, tokens, **more):
+        proxy = await stack.enter_async_context(Proxy(address, [Fault("cut", cut_at)]))
+        ours = token(new_session())
+        request = {"message": message_for("order")}
+        tokens = [ours if given else "" for given in tokens]
+        return {"address": proxy.address, "request": request, "tokens": tokens, **more}
+
+    async with AsyncExitStack() as stack:
+        jobs = [
+            await job(stack, "has shipped", [True, False, False, True]),
+            await job(stack, "turnwire-turn-id", [True, False, True]),
+            await job(stack, "has shipped", [True, False], reconnectMs=100),
+            await job(stack, "has shipped", [False, True]),
+        ]
+        *resumed, given_up, never_begun = await drive(language, jobs)
+    for report in resumed:
+        assert status_of(report) is None
+        check_guarantees(report["events"])
+    assert status_of(given_up) == ["UNAVAILABLE", "UNSPECIFIED"]
+    assert given_up["error"]["noToken"]
+    assert status_of(never_begun) == "handler"
 
 
 async def test_answers_wait_for_a_full_server(language, address):

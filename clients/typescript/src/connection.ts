@@ -58,9 +58,26 @@ export class Connection {
     this.#tls = typeof tls === "object" ? tls : {};
   }
 
-  async headers(signal: AbortSignal | undefined): Promise<Record<string, string>> {
+  /** Begins an attempt at a call, once there is a token for it. */
+  async attempt(signal: AbortSignal | undefined, retries: Retries): Promise<Attempt> {
+    for (;;) {
+      let token: string;
+      try {
+        token = await this.#getToken(signal);
+      } catch (cause) {
+        signal?.throwIfAborted();
+        if (!retries.underWay) throw cause;
+        const problem = `the token function failed: ${cause}`;
+        await retries.waitOrThrow(new TurnwireError(Code.Unavailable, problem, { cause }), signal);
+        continue;
+      }
+      return new Attempt(this, signal, bearer(token));
+    }
+  }
+
+  async #getToken(signal: AbortSignal | undefined): Promise<string> {
     const { token = "" } = this;
-    if (typeof token === "string") return bearer(token);
+    if (typeof token === "string") return token;
     signal?.throwIfAborted();
     // A caller that leaves must not wait for a token that may never come.
     let onAbort = () => {};
@@ -69,7 +86,7 @@ export class Connection {
     });
     signal?.addEventListener("abort", onAbort);
     try {
-      return bearer(await Promise.race([left, token()]));
+      return await Promise.race([left, token()]);
     } finally {
       signal?.removeEventListener("abort", onAbort);
     }
@@ -99,7 +116,7 @@ export class Connection {
     retries = new Retries(this),
   ): Promise<Reply> {
     for (;;) {
-      const attempt = new Attempt(this, signal, await this.headers(signal));
+      const attempt = await this.attempt(signal, retries);
       try {
         const reply = await attempt.within(
           this.answerTimeoutMs,
@@ -179,6 +196,11 @@ export class Retries {
   ) {
     this.#timeoutMs = timeoutMs;
     this.patient = patient;
+  }
+
+  /** An attempt that broke may have started a turn too. */
+  get underWay(): boolean {
+    return this.patient || this.failures > 0;
   }
 
   async waitOrThrow(error: unknown, signal: AbortSignal | undefined): Promise<void> {

@@ -1,5 +1,5 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import { Attempt, type Connection, Retries } from "./connection.js";
+import { type Attempt, type Connection, Retries } from "./connection.js";
 import {
   type ChatRequest,
   type WatchRequest,
@@ -44,7 +44,7 @@ export class Reader {
     const { connection, position } = this;
     const retries = new Retries(connection, { patient: this.patient });
     while (!this.ended) {
-      const attempt = new Attempt(connection, signal, await connection.headers(signal));
+      const attempt = await connection.attempt(signal, retries);
       let attachedAt = Number.POSITIVE_INFINITY;
       try {
         const { headers, frames, first } = await this.#open(attempt);

@@ -131,8 +131,13 @@ async function perform(job: Job, client: turnwire.Client, report: Report, abort:
 async function run(job: Job): Promise<Report> {
   const { tokens } = job;
   let asked = 0;
+  const token = async () => {
+    const text = tokens?.[asked++] ?? tokens?.at(-1);
+    if (!text) throw handlerError;
+    return text;
+  };
   const client = new turnwire.Client(job.address, {
-    token: tokens ? async () => tokens[asked++] ?? tokens.at(-1) ?? "" : job.token,
+    token: tokens ? token : job.token,
     tls: job.roots ? { ca: job.roots } : undefined,
     reconnectTimeoutMs: job.reconnectMs,
     answerTimeoutMs: job.answerMs,
@@ -145,8 +150,9 @@ async function run(job: Job): Promise<Report> {
     if (turn) report.turn = toJson(turnwire.TurnSchema, turn);
   } catch (error) {
     if (error instanceof turnwire.TurnwireError) {
-      const { code, reason, metadata, retryDelayMs } = error;
-      report.error = { code, reason, metadata, retryMs: retryDelayMs ?? 0 };
+      const { code, reason, message, metadata, retryDelayMs } = error;
+      const noToken = error.cause === handlerError;
+      report.error = { code, reason, message, noToken, metadata, retryMs: retryDelayMs ?? 0 };
     } else if (error instanceof turnwire.TurnFailedError) {
       report.turn = toJson(turnwire.TurnSchema, error.turn);
       report.error = "failed";

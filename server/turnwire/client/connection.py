@@ -80,9 +80,20 @@ class Connection:
         self.answer_timeout = answer_timeout
         self.has_answered = False
 
-    async def metadata(self) -> Metadata:
-        token = self.token() if callable(self.token) else self.token or ""
-        return _bearer(await token if inspect.isawaitable(token) else token)
+    async def authorization(self, retries: "Retries") -> Metadata:
+        while True:
+            try:
+                token = self.token() if callable(self.token) else self.token or ""
+                text = await token if inspect.isawaitable(token) else token
+            except Exception as cause:
+                if not retries.under_way:
+                    raise
+                problem = f"the token function failed: {cause!r}"
+                error = TurnwireError(grpc.StatusCode.UNAVAILABLE, problem)
+                error.__cause__ = cause
+            else:
+                return _bearer(text)
+            await retries.wait_or_raise(error)
 
     @asynccontextmanager
     async def attempt(self) -> AsyncIterator[Any]:
@@ -113,7 +124,7 @@ class Connection:
         """Makes a unary call, again if need be."""
         retries = retries or Retries(self)
         while True:
-            metadata = await self.metadata()
+            metadata = await self.authorization(retries)
             try:
                 async with self.attempt() as stub, asyncio.timeout(self.answer_timeout):
                     reply: Reply = await getattr(stub, method)(request, metadata=metadata)
@@ -152,6 +163,11 @@ class Retries:
         self._timeout = connection.reconnect_timeout if timeout is None else timeout
         self._since = 0.0
         self.failures = 0
+
+    @property
+    def under_way(self) -> bool:
+        """An attempt that broke may have started a turn too."""
+        return self.patient or self.failures > 0
 
     async def wait_or_raise(self, error: TurnwireError) -> None:
         if not self.failures:

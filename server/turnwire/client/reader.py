@@ -72,7 +72,7 @@ class Reader:
         connection, retries = self._connection, self._retries
         while not self.ended:
             attached_at = None
-            metadata = await connection.metadata()
+            metadata = await connection.authorization(retries)
             try:
                 async with connection.attempt() as stub:
                     call = self._open(stub, metadata)

@@ -65,7 +65,10 @@ func (j job) run(ctx context.Context, r *report) error {
 	if j.Tokens != nil {
 		var asked atomic.Int64
 		options = append(options, turnwire.WithTokenFunc(func(context.Context) (string, error) {
-			return j.Tokens[min(int(asked.Add(1)), len(j.Tokens))-1], nil
+			if token := j.Tokens[min(int(asked.Add(1)), len(j.Tokens))-1]; token != "" {
+				return token, nil
+			}
+			return "", errHandler
 		}))
 	}
 	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM([]byte(j.Roots)) {
@@ -162,7 +165,7 @@ func (r *report) finish(err error) {
 	if refusal, ok := errors.AsType[*turnwire.Error](err); ok {
 		r.Error = map[string]any{
 			"code": refusal.Code, "reason": refusal.Reason, "metadata": refusal.Metadata,
-			"retryMs": refusal.RetryDelay.Milliseconds(),
+			"retryMs": refusal.RetryDelay.Milliseconds(), "message": refusal.Message, "noToken": errors.Is(err, errHandler),
 		}
 	} else if failed, ok := errors.AsType[*turnwire.TurnFailedError](err); ok {
 		r.Turn, r.Error = toJSON(failed.Turn), "failed"
