@@ -152,3 +152,15 @@ func TestAMessageThatIsNotUTF8IsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestInvalidMetadataIsRefused(t *testing.T) {
+	client, _ := start(t)
+	for key, value := range map[string]string{"user": "José", "a b": "c", "": "d"} {
+		ctx := metadata.AppendToOutgoingContext(t.Context(), key, value)
+		_, streamed := client.Ask(ctx, &turnwirev1.ChatRequest{Message: "hi"})
+		_, unary := client.ListAgents(ctx, &turnwirev1.ListAgentsRequest{})
+		if status.Code(streamed) != codes.InvalidArgument || status.Code(unary) != codes.InvalidArgument {
+			t.Errorf("%q: got %v and %v", key, streamed, unary)
+		}
+	}
+}

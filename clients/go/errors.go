@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -16,6 +17,9 @@ import (
 
 // ErrClosed is the error of a call on a [Client], or a read of a [TurnStream], after its Close.
 var ErrClosed = errors.New("turnwire: closed")
+
+// gRPC reports a string that is not UTF-8, or invalid metadata, as Internal, which is tried again.
+var unsendable = regexp.MustCompile(`^(grpc: error while marshaling|header key "|there is an empty key in the header)`)
 
 // Error says that the server refused a call or could not be reached.
 type Error struct {
@@ -75,8 +79,7 @@ func (e *InputRequiredError) Error() string {
 
 func fromStatus(s *status.Status) *Error {
 	e := &Error{Code: s.Code(), Message: s.Message()}
-	if strings.HasPrefix(e.Message, "grpc: error while marshaling") {
-		// Such as a string that is not UTF-8. gRPC says Internal, which would be tried again.
+	if e.Code == codes.Internal && unsendable.MatchString(e.Message) {
 		e.Code = codes.InvalidArgument
 	} else if e.Code == codes.Canceled {
 		// The caller's own cancel is reported as its context's cause, so this stream was reset.

@@ -6,9 +6,9 @@ second line aborts them. The output is a JSON list of reports.
 A job has `address`, `token` (or `tokens`, for a function that gives them in turn, then the last,
 and fails at an empty one), `roots` (PEM), `reconnectMs`, `answerMs`,
 `call` (chat, text, ask, watch, cancel, delete or fork),
-`request` (ProtoJSON) and `detach`. At an event of the kind `at`, the driver does `do`: cancel (and
-read on), abort, or leave the loop. `handlers` names some of those in `handlers` below. The tool
-linger does what `linger` says, abort or cancel, and waits to be stopped.
+`request` (ProtoJSON), `metadata` and `detach`. At an event of the kind `at`, the driver does `do`:
+cancel (and read on), abort, or leave the loop. `handlers` names some of those in `handlers` below.
+The tool linger does what `linger` says, abort or cancel, and waits to be stopped.
 
 A report has `events`, `turn` and `session` (ProtoJSON), `summaries` (each execution's, read as the
 language would, or null), `changes` (pairs of text and withdrawn), `handled` (a line for each run
@@ -76,7 +76,8 @@ def handlers(job, report, cancel=None):
 
 
 def arguments(job, request):
-    return {field.name: value for field, value in ParseDict(job["request"], request).ListFields()}
+    fields = ParseDict(job["request"], request).ListFields()
+    return {field.name: value for field, value in fields} | {"metadata": job.get("metadata", {})}
 
 
 def record(event, job, report):

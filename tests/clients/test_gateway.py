@@ -14,9 +14,12 @@ FUTURE_KIND = 99
 class Gateway(chat_pb2_grpc.ChatServiceServicer):
     def __init__(self, stub):
         self.stub = stub
+        self.traces = []
 
     async def authorize(self, context):
-        if dict(context.invocation_metadata()).get("authorization") != "Bearer sesame":
+        metadata = dict(context.invocation_metadata())
+        self.traces.append(metadata.get("traceparent"))
+        if metadata.get("authorization") != "Bearer sesame":
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "no token")
 
     async def Chat(self, request, context):
@@ -30,7 +33,7 @@ class Gateway(chat_pb2_grpc.ChatServiceServicer):
             await context.write(frame)
 
     async def Watch(self, request, context):
-        """The first call breaks, and meanwhile its session is deleted and made again."""
+        """A call from the start breaks, and meanwhile its session is deleted and made again."""
         await self.authorize(context)
         session_id = request.session_id
         try:
@@ -47,16 +50,25 @@ class Gateway(chat_pb2_grpc.ChatServiceServicer):
         await self.authorize(context)
         return await self.stub.GetTurn(request)
 
+    async def CancelTurn(self, request, context):
+        await self.authorize(context)
+        return await self.stub.CancelTurn(request)
+
 
 @pytest.fixture
-async def gateway(stub):
+def servicer(stub):
+    return Gateway(stub)
+
+
+@pytest.fixture
+async def gateway(servicer):
     authority = trustme.CA()
     leaf = authority.issue_cert("localhost", "127.0.0.1")
     credentials = grpc.ssl_server_credentials(
         [(leaf.private_key_pem.bytes(), leaf.cert_chain_pems[0].bytes())]
     )
     server = grpc.aio.server()
-    chat_pb2_grpc.add_ChatServiceServicer_to_server(Gateway(stub), server)
+    chat_pb2_grpc.add_ChatServiceServicer_to_server(servicer, server)
     port = server.add_secure_port("127.0.0.1:0", credentials)
     await server.start()
     yield {"address": f"127.0.0.1:{port}", "roots": authority.cert_pem.bytes().decode()}
@@ -101,3 +113,12 @@ async def test_a_watch_does_not_resume_in_a_new_session_of_the_same_id(language,
     job = gateway | {"token": "sesame", "call": "watch", "request": {"sessionId": session_id}}
     [report] = await drive(language, [job])
     assert (report["events"], status_of(report)) == (old, ["NOT_FOUND", "SESSION_NOT_FOUND"])
+
+
+async def test_metadata_goes_with_every_call_for_a_turn(language, gateway, servicer):
+    parent = f"00-{'1' * 32}-{'2' * 16}-01"
+    job = gateway | {"token": "sesame", "metadata": {"Traceparent": parent}, "handlers": ["tools"]}
+    job |= {"at": "TOOL_EXECUTION_UPDATE", "do": "leave"}
+    await drive(language, [job | {"request": {"message": message_for("locating_then_held")}}])
+    # Chat, GetTurn, Watch for earlier answers, Chat with the answers, and CancelTurn.
+    assert servicer.traces == [parent] * 5

@@ -199,3 +199,10 @@ async def test_misuse_is_refused_by_name(client):
     await client.close()
     with pytest.raises(RuntimeError, match="closed"):
         await client.list_agents()
+
+
+@pytest.mark.parametrize("metadata", [{"user": "José"}, {"a b": "c"}, {"key-bin": "text"}])
+async def test_invalid_metadata_fails_at_once(client, metadata):
+    for call in (client.ask("hi", metadata=metadata), client.list_agents(metadata=metadata)):
+        with pytest.raises(ValueError, match="the metadata"):
+            await call

@@ -38,3 +38,13 @@ def test_requests_that_are_refused_early_leave_nothing_behind(scripted_server):
     codes, held = evaluate(scripted_server, body)
     assert codes == ["ResourceExhausted"] * 4
     assert held < 50e6
+
+
+def test_invalid_headers_fail_at_once(scripted_server):
+    body = """
+        const calls = [{ user: "José" }, { "a b": "c" }, { Connection: "close" }].flatMap(
+          (headers) => [client.ask({}, { headers }), client.listAgents({}, { headers })]
+        );
+        return (await Promise.allSettled(calls)).map(({ reason }) => reason?.name);
+    """
+    assert evaluate(scripted_server, body) == ["TypeError"] * 6

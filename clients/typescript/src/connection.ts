@@ -1,9 +1,10 @@
 import type { SecureClientSessionOptions } from "node:http2";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type CallOptions, Code } from "@connectrpc/connect";
+import { Code, type CallOptions as StubOptions } from "@connectrpc/connect";
 import { Channel, type Stub } from "./channel.js";
 import { fromConnect, isTransient, TurnwireError } from "./errors.js";
 import { ErrorReason } from "./gen/turnwire/v1/errors_pb.js";
+import { bearer, checked, type Metadata } from "./headers.js";
 
 export interface ClientOptions {
   /** A bearer token. A function is called for every attempt, so a stream outlasts its expiry. */
@@ -19,18 +20,17 @@ export interface ClientOptions {
   answerTimeoutMs?: number | undefined;
 }
 
+export interface CallOptions {
+  signal?: AbortSignal | undefined;
+  /** gRPC metadata, such as a `traceparent`. */
+  headers?: Metadata | undefined;
+}
+
 // Until a server has answered once, a failure more likely means a wrong address than an outage.
 const FIRST_CONTACT_TIMEOUT_MS = 3000;
 const FIRST_DELAY_MS = 20;
 const LONGEST_DELAY_MS = 2000;
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\]):\d+$/;
-
-function bearer(token: string): Record<string, string> {
-  if (!/^[!-~]*$/.test(token)) {
-    throw new TypeError("the token must be printable ASCII, without spaces or line breaks");
-  }
-  return token ? { authorization: `Bearer ${token}` } : {};
-}
 
 /** The channel to one server, replaced when it goes silent. */
 export class Connection {
@@ -59,7 +59,7 @@ export class Connection {
   }
 
   /** Begins an attempt at a call, once there is a token for it. */
-  async attempt(signal: AbortSignal | undefined, retries: Retries): Promise<Attempt> {
+  async attempt({ signal, headers }: CallOptions, retries: Retries): Promise<Attempt> {
     for (;;) {
       let token: string;
       try {
@@ -71,7 +71,7 @@ export class Connection {
         await retries.waitOrThrow(new TurnwireError(Code.Unavailable, problem, { cause }), signal);
         continue;
       }
-      return new Attempt(this, signal, bearer(token));
+      return new Attempt(this, signal, { ...checked(headers), ...bearer(token) });
     }
   }
 
@@ -111,12 +111,12 @@ export class Connection {
 
   /** Makes a unary call, again if need be. */
   async call<Reply>(
-    send: (stub: Stub, options: CallOptions) => Promise<Reply>,
-    signal: AbortSignal | undefined,
+    send: (stub: Stub, options: StubOptions) => Promise<Reply>,
+    options: CallOptions,
     retries = new Retries(this),
   ): Promise<Reply> {
     for (;;) {
-      const attempt = await this.attempt(signal, retries);
+      const attempt = await this.attempt(options, retries);
       try {
         const reply = await attempt.within(
           this.answerTimeoutMs,
@@ -125,7 +125,7 @@ export class Connection {
         this.hasAnswered = true;
         return reply;
       } catch (error) {
-        await retries.waitOrThrow(error, signal);
+        await retries.waitOrThrow(error, options.signal);
       } finally {
         attempt.hangUp();
       }
@@ -136,14 +136,14 @@ export class Connection {
 /** One call on the current channel. */
 export class Attempt {
   readonly stub: Stub;
-  readonly options: CallOptions;
+  readonly options: StubOptions;
   readonly #channel: Channel;
   readonly #controller = new AbortController();
 
   constructor(
     private readonly connection: Connection,
     private readonly signal: AbortSignal | undefined,
-    headers: Record<string, string>,
+    headers: Metadata,
   ) {
     signal?.throwIfAborted();
     this.#channel = connection.current();

@@ -9,6 +9,7 @@ import {
   TurnEndReason,
 } from "./gen/turnwire/v1/events_pb.js";
 import { type Turn, TurnSchema } from "./gen/turnwire/v1/history_pb.js";
+import type { Metadata } from "./headers.js";
 import { type Reader, watch } from "./reader.js";
 
 // How long a caller that has left waits for its turn to be cancelled.
@@ -22,12 +23,13 @@ export class Exchange {
 
   constructor(
     private readonly connection: Connection,
+    private readonly headers: Metadata,
     readonly reader: Reader,
     /** The paused turn that the request answers. */
     private readonly answersTo = "",
   ) {
     // Only the headers name the turn, so the call must outlive a caller who leaves before them.
-    this.#frames = reader.frames(this.#reading.signal);
+    this.#frames = reader.frames({ signal: this.#reading.signal, headers });
     this.admission = this.#frames.next();
   }
 
@@ -39,17 +41,22 @@ export class Exchange {
   }
 
   async fetch(signal: AbortSignal | undefined): Promise<Turn> {
-    const { connection } = this;
+    const { connection, headers } = this;
     const { sessionId, turnId } = this.reader.position;
     const { turn = create(TurnSchema) } = await connection.call(
       (stub, options) => stub.getTurn({ sessionId, turnId }, options),
-      signal,
+      { signal, headers },
       new Retries(connection, { patient: true }),
     );
     if (turn.truncated && turn.outcome?.reason === TurnEndReason.INPUT_REQUIRED) {
       // Requests may have been cut from it, and an answer must cover them all.
       turn.pending = [];
-      for await (const { detail } of watch(connection, { sessionId, turnId }, signal, true)) {
+      for await (const { detail } of watch(
+        connection,
+        { sessionId, turnId },
+        { signal, headers },
+        true,
+      )) {
         if (detail.case === "inputRequest") turn.pending.push(detail.value);
       }
     }
@@ -70,7 +77,7 @@ export class Exchange {
     }
     const reply = await this.connection.call(
       (stub, options) => stub.cancelTurn({ sessionId, turnId }, options),
-      signal,
+      { signal, headers: this.headers },
       new Retries(this.connection, { patient: true }),
     );
     return reply.outcome ?? create(OutcomeSchema);

@@ -1,6 +1,6 @@
 export { Code } from "@connectrpc/connect";
-export { type CallOptions, Client } from "./client.js";
-export type { ClientOptions } from "./connection.js";
+export { Client } from "./client.js";
+export type { CallOptions, ClientOptions } from "./connection.js";
 export { InputRequiredError, TurnFailedError, TurnwireError } from "./errors.js";
 export * from "./gen/turnwire/v1/chat_pb.js";
 export * from "./gen/turnwire/v1/errors_pb.js";

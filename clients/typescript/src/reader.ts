@@ -1,5 +1,5 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import { type Attempt, type Connection, Retries } from "./connection.js";
+import { type Attempt, type CallOptions, type Connection, Retries } from "./connection.js";
 import {
   type ChatRequest,
   type WatchRequest,
@@ -13,11 +13,11 @@ const STEADY_MS = 1000;
 export async function* watch(
   connection: Connection,
   request: MessageInitShape<typeof WatchRequestSchema>,
-  signal: AbortSignal | undefined,
+  options: CallOptions,
   patient = false,
 ): AsyncGenerator<StreamEvent, void> {
   const position = { ...create(WatchRequestSchema, request) };
-  for await (const events of new Reader(connection, position, undefined, patient).frames(signal)) {
+  for await (const events of new Reader(connection, position, undefined, patient).frames(options)) {
     for (const event of events) yield event;
   }
 }
@@ -40,11 +40,11 @@ export class Reader {
   ) {}
 
   /** Gives an empty frame on attaching, and then each frame's events of known kinds. */
-  async *frames(signal: AbortSignal | undefined): AsyncGenerator<StreamEvent[], void> {
+  async *frames(options: CallOptions): AsyncGenerator<StreamEvent[], void> {
     const { connection, position } = this;
     const retries = new Retries(connection, { patient: this.patient });
     while (!this.ended) {
-      const attempt = await connection.attempt(signal, retries);
+      const attempt = await connection.attempt(options, retries);
       let attachedAt = Number.POSITIVE_INFINITY;
       try {
         const { headers, frames, first } = await this.#open(attempt);
@@ -72,7 +72,7 @@ export class Reader {
         else this.ended = true;
       } catch (error) {
         if (performance.now() - attachedAt > STEADY_MS) retries.failures = 0;
-        if (!this.ended) await retries.waitOrThrow(error, signal);
+        if (!this.ended) await retries.waitOrThrow(error, options.signal);
       } finally {
         attempt.hangUp();
       }

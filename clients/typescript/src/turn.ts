@@ -13,12 +13,15 @@ import {
 import { type Outcome, type StreamEvent, TurnEndReason } from "./gen/turnwire/v1/events_pb.js";
 import type { Turn } from "./gen/turnwire/v1/history_pb.js";
 import { answer, cover, declare, type Handlers } from "./handlers.js";
+import { checked, type Metadata } from "./headers.js";
 import { Reader, watch } from "./reader.js";
 import { type TextChange, textChanges } from "./text.js";
 
 export interface ChatOptions extends Handlers {
   /** Stops reading and, unless `detach` is set, cancels the turn. */
   signal?: AbortSignal | undefined;
+  /** gRPC metadata, such as a `traceparent`, for every call that is made for the turn. */
+  headers?: Metadata | undefined;
   /** Lets the turn go on when the signal aborts or the stream is left. */
   detach?: boolean | undefined;
 }
@@ -31,6 +34,7 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
   readonly requestId: string;
   readonly #connection: Connection;
   readonly #options: ChatOptions;
+  readonly #headers: Metadata;
   readonly #answering = new AbortController();
   readonly #stopped = once(this.#answering.signal, "abort").then(() => undefined);
   #exchange: Exchange;
@@ -67,9 +71,14 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     this.requestId = request.requestId;
     this.#connection = connection;
     this.#options = options;
+    this.#headers = checked(options.headers);
     this.#willAnswer = Boolean(options.tools || options.approve || options.onInterrupt);
     const position = create(WatchRequestSchema, { afterSeq: request.afterSeq });
-    this.#exchange = new Exchange(connection, new Reader(connection, position, request));
+    this.#exchange = new Exchange(
+      connection,
+      this.#headers,
+      new Reader(connection, position, request),
+    );
     options.signal?.addEventListener("abort", this.#onAbort);
   }
 
@@ -164,7 +173,7 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     if (signal.aborted) return false;
     this.#willAnswer = reader !== undefined;
     if (!reader) return false;
-    this.#exchange = new Exchange(this.#connection, reader, this.turnId);
+    this.#exchange = new Exchange(this.#connection, this.#headers, reader, this.turnId);
     this.#finished = undefined;
     await this.#exchange.admission;
     return true;
@@ -182,7 +191,8 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     const requestId = `answers:${turn.turnId}`;
     const afterSeq = Math.max(this.#exchange.reader.position.afterSeq, lastSeq);
     const position = create(WatchRequestSchema, { sessionId, afterSeq });
-    const later = watch(connection, { sessionId, afterSeq: lastSeq }, signal, true);
+    const call = { signal, headers: this.#headers };
+    const later = watch(connection, { sessionId, afterSeq: lastSeq }, call, true);
     for await (const { detail, turnId } of later) {
       if (detail.case !== "userMessage") continue;
       if (detail.value.requestId !== requestId) return;

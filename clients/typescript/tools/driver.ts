@@ -16,6 +16,7 @@ interface Job {
   answerMs: number;
   call: string;
   request: JsonValue;
+  metadata?: Record<string, string>;
   detach?: boolean;
   at?: string;
   do?: string;
@@ -93,26 +94,27 @@ function handlers(job: Job, { handled }: Report, linger?: () => unknown): turnwi
 }
 
 async function perform(job: Job, client: turnwire.Client, report: Report, abort: AbortController) {
-  const { signal } = abort;
+  const call = { signal: abort.signal, headers: job.metadata };
   if (job.call === "cancel") {
-    await client.cancelTurn(fromJson(turnwire.CancelTurnRequestSchema, job.request));
+    await client.cancelTurn(fromJson(turnwire.CancelTurnRequestSchema, job.request), call);
   } else if (job.call === "delete") {
-    await client.deleteSession(fromJson(turnwire.DeleteSessionRequestSchema, job.request));
+    await client.deleteSession(fromJson(turnwire.DeleteSessionRequestSchema, job.request), call);
   } else if (job.call === "fork") {
     const { session } = await client.forkSession(
       fromJson(turnwire.ForkSessionRequestSchema, job.request),
+      call,
     );
     if (session) report.session = toJson(turnwire.SessionSchema, session);
   } else if (job.call === "watch") {
     const request = fromJson(turnwire.WatchRequestSchema, job.request);
-    for await (const event of client.watch(request, { signal })) {
+    for await (const event of client.watch(request, call)) {
       if (report.add(event, job) === "leave") break;
     }
   } else {
     const request = fromJson(turnwire.ChatRequestSchema, job.request);
-    if (job.call === "ask") return client.ask(request, { signal, ...handlers(job, report) });
+    if (job.call === "ask") return client.ask(request, { ...call, ...handlers(job, report) });
     const linger = () => (job.linger === "cancel" ? turn.cancel() : abort.abort());
-    const options = { signal, detach: job.detach, ...handlers(job, report, linger) };
+    const options = { ...call, detach: job.detach, ...handlers(job, report, linger) };
     const turn: turnwire.TurnStream = await client.chat(request, options);
     if (job.call === "text") {
       for await (const { text, withdrawn } of turn.text()) report.changes.push([text, withdrawn]);

@@ -16,10 +16,11 @@ from google.protobuf.message import Message
 from turnwire import v1
 from turnwire.client.errors import TurnwireError, from_rpc_error, is_transient
 from turnwire.client.frames import parse_frame
+from turnwire.client.metadata import Metadata, bearer, checked
 
 Reply = TypeVar("Reply", bound=Message)
 Token = str | Callable[[], str | Awaitable[str]]
-Metadata = tuple[tuple[str, str], ...]
+Headers = tuple[tuple[str, str], ...]
 
 # Until a server has answered once, a failure more likely means a wrong address than an outage.
 _FIRST_CONTACT_TIMEOUT = 3.0
@@ -35,12 +36,6 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
 )
 _serialize = methodcaller("SerializeToString")
-
-
-def _bearer(token: str) -> Metadata:
-    if not re.fullmatch(r"[!-~]*", token):
-        raise ValueError("the token must be printable ASCII, without spaces or line breaks")
-    return (("authorization", f"Bearer {token}"),) if token else ()
 
 
 class _Channel:
@@ -67,7 +62,7 @@ class Connection:
         answer_timeout: float,
     ) -> None:
         if isinstance(token, str):
-            _bearer(token)
+            bearer(token)
         if tls is None:
             tls = bool(token) and not _LOOPBACK.fullmatch(address)
         self._credentials = grpc.ssl_channel_credentials() if tls is True else tls or None
@@ -80,7 +75,8 @@ class Connection:
         self.answer_timeout = answer_timeout
         self.has_answered = False
 
-    async def authorization(self, retries: "Retries") -> Metadata:
+    async def headers(self, metadata: Metadata | None, retries: "Retries") -> Headers:
+        """The caller's metadata and the token, for one attempt."""
         while True:
             try:
                 token = self.token() if callable(self.token) else self.token or ""
@@ -92,7 +88,7 @@ class Connection:
                 error = TurnwireError(grpc.StatusCode.UNAVAILABLE, problem)
                 error.__cause__ = cause
             else:
-                return _bearer(text)
+                return tuple({**checked(metadata), **bearer(text)}.items())
             await retries.wait_or_raise(error)
 
     @asynccontextmanager
@@ -119,15 +115,20 @@ class Connection:
                 await channel.grpc.close()
 
     async def call(
-        self, method: str, request: Message, _reply: type[Reply], retries: "Retries | None" = None
+        self,
+        method: str,
+        request: Message,
+        _reply: type[Reply],
+        metadata: Metadata | None,
+        retries: "Retries | None" = None,
     ) -> Reply:
         """Makes a unary call, again if need be."""
         retries = retries or Retries(self)
         while True:
-            metadata = await self.authorization(retries)
+            headers = await self.headers(metadata, retries)
             try:
                 async with self.attempt() as stub, asyncio.timeout(self.answer_timeout):
-                    reply: Reply = await getattr(stub, method)(request, metadata=metadata)
+                    reply: Reply = await getattr(stub, method)(request, metadata=headers)
             except TurnwireError as error:
                 await retries.wait_or_raise(error)
             else:

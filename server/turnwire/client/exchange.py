@@ -42,12 +42,15 @@ class Exchange:
         connection, position = self._connection, self.reader.position
         request = v1.GetTurnRequest(session_id=position.session_id, turn_id=position.turn_id)
         retries = Retries(connection, patient=True)
-        turn = (await connection.call("GetTurn", request, v1.GetTurnResponse, retries)).turn
+        reply = await connection.call(
+            "GetTurn", request, v1.GetTurnResponse, self.reader.metadata, retries
+        )
+        turn = reply.turn
         if turn.truncated and turn.outcome.reason == v1.TURN_END_REASON_INPUT_REQUIRED:
             # Requests may have been cut from it, and an answer must cover them all.
             del turn.pending[:]
             whole = v1.WatchRequest(session_id=turn.session_id, turn_id=turn.turn_id)
-            async for event in Reader(connection, whole, patient=True).events():
+            async for event in self.reader.another(whole).events():
                 if event.kind == v1.STREAM_KIND_INPUT_REQUEST:
                     turn.pending.append(event.input_request)
         return turn
@@ -63,7 +66,9 @@ class Exchange:
         connection, position = self._connection, self.reader.position
         request = v1.CancelTurnRequest(session_id=position.session_id, turn_id=turn_id)
         retries = Retries(connection, patient=True)
-        reply = await connection.call("CancelTurn", request, v1.CancelTurnResponse, retries)
+        reply = await connection.call(
+            "CancelTurn", request, v1.CancelTurnResponse, self.reader.metadata, retries
+        )
         return reply.outcome
 
     async def leave(self, detach: bool, owes_answers: bool, error: BaseException | None) -> None:

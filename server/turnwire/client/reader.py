@@ -9,9 +9,10 @@ from typing import Any
 import grpc
 
 from turnwire import v1
-from turnwire.client.connection import Connection, Metadata, Retries
+from turnwire.client.connection import Connection, Headers, Retries
 from turnwire.client.errors import TurnwireError
 from turnwire.client.frames import Events, Frame
+from turnwire.client.metadata import Metadata
 from turnwire.client.watchdog import Watchdog
 
 # A call that held for this many seconds was a success, even if it had nothing to say.
@@ -22,6 +23,7 @@ class Reader:
     def __init__(
         self,
         connection: Connection,
+        metadata: Metadata,
         position: v1.WatchRequest,
         chat: v1.ChatRequest | None = None,
         *,
@@ -30,6 +32,7 @@ class Reader:
         """`chat` is the request to send for as long as the position names no turn."""
         self.position = position
         self.chat = chat
+        self.metadata = metadata
         self.ended = False
         """The last event has been received."""
         self.paused = False
@@ -40,6 +43,10 @@ class Reader:
         self._connection = connection
         self._retries = Retries(connection, patient=patient)
         self._frames = self._read_frames()
+
+    def another(self, position: v1.WatchRequest, chat: v1.ChatRequest | None = None) -> "Reader":
+        """A further reader for the work that this one has begun."""
+        return Reader(self._connection, self.metadata, position, chat, patient=True)
 
     async def next_frame(self) -> Events | None:
         """Gives an empty frame on attaching, then the frames as they come, and then None."""
@@ -72,7 +79,7 @@ class Reader:
         connection, retries = self._connection, self._retries
         while not self.ended:
             attached_at = None
-            metadata = await connection.authorization(retries)
+            metadata = await connection.headers(self.metadata, retries)
             try:
                 async with connection.attempt() as stub:
                     call = self._open(stub, metadata)
@@ -100,7 +107,7 @@ class Reader:
                 if not self.ended:
                     await retries.wait_or_raise(error)
 
-    def _open(self, stub: Any, metadata: Metadata) -> Any:
+    def _open(self, stub: Any, metadata: Headers) -> Any:
         # Once the turn has a name, Watch spares sending the message and its attachments again.
         if self.chat and not self.position.turn_id:
             return stub.Chat(self.chat, metadata=metadata)

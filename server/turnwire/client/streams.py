@@ -12,6 +12,7 @@ from turnwire.client.errors import InputRequired, TurnFailed
 from turnwire.client.exchange import Exchange
 from turnwire.client.frames import Events
 from turnwire.client.handlers import Handlers
+from turnwire.client.metadata import Metadata
 from turnwire.client.reader import Reader
 from turnwire.client.text import AnswerText, TextChange
 
@@ -79,10 +80,15 @@ class TurnStream(EventStream):
     """
 
     def __init__(
-        self, connection: Connection, request: v1.ChatRequest, detach: bool, handlers: Handlers
+        self,
+        connection: Connection,
+        metadata: Metadata,
+        request: v1.ChatRequest,
+        detach: bool,
+        handlers: Handlers,
     ) -> None:
         position = v1.WatchRequest(after_seq=request.after_seq)
-        super().__init__(connection, Reader(connection, position, request))
+        super().__init__(connection, Reader(connection, metadata, position, request))
         self.request_id = request.request_id
         self._detach = detach
         self._handlers = handlers
@@ -188,13 +194,13 @@ class TurnStream(EventStream):
         else:
             return
         if not self._stopped:
-            self._reader = Reader(self._connection, position, chat, patient=True)
+            self._reader = self._reader.another(position, chat)
             self._exchange = Exchange(self._connection, self._reader, turn.turn_id)
             self._answering = self._finished = None
 
     async def _message_after(self, turn: v1.Turn) -> v1.StreamEvent | None:
         position = v1.WatchRequest(session_id=turn.session_id, after_seq=turn.last_seq)
-        async with aclosing(Reader(self._connection, position, patient=True).events()) as events:
+        async with aclosing(self._reader.another(position).events()) as events:
             async for event in events:
                 if event.kind == v1.STREAM_KIND_USER_MESSAGE:
                     return event

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -24,6 +25,7 @@ type job struct {
 	Address, Token, Roots, Call, At, Do, Linger string
 	Tokens, Handlers                            []string
 	Request                                     json.RawMessage
+	Metadata                                    map[string]string
 	Detach                                      bool
 	ReconnectMs, AnswerMs                       time.Duration
 }
@@ -77,6 +79,7 @@ func (j job) run(ctx context.Context, r *report) error {
 	client, err := turnwire.NewClient(j.Address, options...)
 	check(err)
 	defer client.Close()
+	ctx = metadata.NewOutgoingContext(ctx, metadata.New(j.Metadata))
 
 	switch j.Call {
 	case "ask":
