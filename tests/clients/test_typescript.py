@@ -8,6 +8,8 @@ from tests.clients.toolchains import TYPESCRIPT, prepare, run
 
 pytestmark = pytest.mark.timeout(600)
 
+ANSWER = "Let me look.\n\nIt has shipped."
+
 
 def evaluate(address, body):
     """What a function's body returns. Its process must end by itself, and warn of nothing."""
@@ -48,3 +50,39 @@ def test_invalid_headers_fail_at_once(scripted_server):
         return (await Promise.allSettled(calls)).map(({ reason }) => reason?.name);
     """
     assert evaluate(scripted_server, body) == ["TypeError"] * 6
+
+
+def test_a_second_reader_is_refused_and_the_first_reads_on(scripted_server):
+    body = """
+        const turn = await client.chat({ message: "hi" });
+        let answer = "";
+        const reading = (async () => {
+          for await (const { text } of turn.text()) answer += text;
+        })();
+        const refusal = await turn.result().catch(({ name }) => name);
+        await reading;
+        return [refusal, answer, (await turn.result()).text];
+    """
+    assert evaluate(scripted_server, body) == ["TypeError", ANSWER, ANSWER]
+
+
+def test_a_watch_gives_nothing_after_an_abort(scripted_server):
+    body = """
+        const { sessionId } = await client.ask({ message: "hi" });
+        const leaving = new AbortController();
+        const events = client.watch({ sessionId }, { signal: leaving.signal });
+        await events.next();
+        leaving.abort("left");
+        return events.next().catch((reason) => reason);
+    """
+    assert evaluate(scripted_server, body) == "left"
+
+
+def test_many_calls_share_a_signal_and_wait_without_limit(scripted_server):
+    body = """
+        const patient = new Client(address, { answerTimeoutMs: Infinity, token: async () => "" });
+        const { signal } = new AbortController();
+        const asks = Array.from({ length: 12 }, () => patient.ask({ message: "hi" }, { signal }));
+        return (await Promise.all(asks)).map(({ text }) => text);
+    """
+    assert evaluate(scripted_server, body) == [ANSWER] * 12

@@ -5,6 +5,7 @@ import { Channel, type Stub } from "./channel.js";
 import { fromConnect, isTransient, TurnwireError } from "./errors.js";
 import { ErrorReason } from "./gen/turnwire/v1/errors_pb.js";
 import { bearer, checked, type Metadata } from "./headers.js";
+import { listen } from "./signals.js";
 
 export interface ClientOptions {
   /** A bearer token. A function is called for every attempt, so a stream outlasts its expiry. */
@@ -30,6 +31,8 @@ export interface CallOptions {
 const FIRST_CONTACT_TIMEOUT_MS = 3000;
 const FIRST_DELAY_MS = 20;
 const LONGEST_DELAY_MS = 2000;
+// A timer that is set for longer fires at once.
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\]):\d+$/;
 
 /** The channel to one server, replaced when it goes silent. */
@@ -52,7 +55,7 @@ export class Connection {
       throw new TypeError(`the address must be host:port, not ${JSON.stringify(address)}`);
     }
     this.reconnectTimeoutMs = options.reconnectTimeoutMs ?? 60_000;
-    this.answerTimeoutMs = options.answerTimeoutMs ?? 30_000;
+    this.answerTimeoutMs = Math.min(options.answerTimeoutMs ?? 30_000, LONGEST_TIMER_MS);
     this.token = token;
     this.#baseUrl = `${tls ? "https" : "http"}://${address}`;
     this.#tls = typeof tls === "object" ? tls : {};
@@ -84,7 +87,7 @@ export class Connection {
     const left = new Promise<never>((_, reject) => {
       onAbort = () => reject(signal?.reason);
     });
-    signal?.addEventListener("abort", onAbort);
+    listen(signal, onAbort);
     try {
       return await Promise.race([left, token()]);
     } finally {
@@ -149,7 +152,7 @@ export class Attempt {
     this.#channel = connection.current();
     this.stub = this.#channel.stub(this.#controller.signal);
     this.options = { headers, signal: this.#controller.signal };
-    signal?.addEventListener("abort", this.hangUp);
+    listen(signal, this.hangUp);
   }
 
   /** Awaits one step of the call. Throws a TurnwireError, or the signal's reason. */

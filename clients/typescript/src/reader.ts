@@ -16,9 +16,13 @@ export async function* watch(
   options: CallOptions,
   patient = false,
 ): AsyncGenerator<StreamEvent, void> {
+  const { signal } = options;
   const position = { ...create(WatchRequestSchema, request) };
   for await (const events of new Reader(connection, position, undefined, patient).frames(options)) {
-    for (const event of events) yield event;
+    for (const event of events) {
+      signal?.throwIfAborted();
+      yield event;
+    }
   }
 }
 

@@ -15,6 +15,7 @@ import type { Turn } from "./gen/turnwire/v1/history_pb.js";
 import { answer, cover, declare, type Handlers } from "./handlers.js";
 import { checked, type Metadata } from "./headers.js";
 import { Reader, watch } from "./reader.js";
+import { listen } from "./signals.js";
 import { type TextChange, textChanges } from "./text.js";
 
 export interface ChatOptions extends Handlers {
@@ -42,6 +43,7 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
   /** There are handlers, and they have not yet come to a turn that they leave unanswered. */
   #willAnswer: boolean;
   #failure: { error: unknown } | undefined;
+  #reading = false;
   #closing: Promise<void> | undefined;
 
   /** @internal Use `Client.chat`. */
@@ -79,7 +81,7 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
       this.#headers,
       new Reader(connection, position, request),
     );
-    options.signal?.addEventListener("abort", this.#onAbort);
+    listen(options.signal, this.#onAbort);
   }
 
   get sessionId(): string {
@@ -93,6 +95,11 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
 
   async *[Symbol.asyncIterator](): AsyncGenerator<StreamEvent, void> {
     const { signal } = this.#options;
+    // Two readers would each get only some of the frames.
+    if (this.#reading) {
+      throw new TypeError("the turn is already being read: finish that loop or result() first");
+    }
+    this.#reading = true;
     try {
       if (this.#failure) throw this.#failure.error;
       for (;;) {
@@ -106,6 +113,7 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     } catch (error) {
       await this.#fail(error);
     } finally {
+      this.#reading = false;
       if (!this.#failure) await this.close();
     }
   }
