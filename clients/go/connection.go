@@ -119,6 +119,9 @@ func (c *connection) explain(ctx context.Context, channel *grpc.ClientConn, err 
 // Invoke makes a unary call, again if need be.
 func (c *connection) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
 	retries := retries{connection: c, patient: slices.Contains(options, grpc.CallOption(patient{}))}
+	if listing, ok := request.(interface{ GetPageToken() string }); ok && listing.GetPageToken() != "" {
+		retries.patient = true
+	}
 	for {
 		err := c.invokeOnce(ctx, method, request, reply, options)
 		if err == nil {

@@ -5,10 +5,12 @@ second line aborts them. The output is a JSON list of reports.
 
 A job has `address`, `token` (or `tokens`, for a function that gives them in turn, then the last,
 and fails at an empty one), `roots` (PEM), `reconnectMs`, `answerMs`,
-`call` (chat, text, ask, watch, cancel, delete or fork),
+`call` (chat, text, ask, watch, cancel, delete, fork or turns),
 `request` (ProtoJSON), `metadata` and `detach`. At an event of the kind `at`, the driver does `do`:
 cancel (and read on), abort, or leave the loop. `handlers` names some of those in `handlers` below.
 The tool linger does what `linger` says, abort or cancel, and waits to be stopped.
+
+The call turns goes through all pages, and reports the last turn.
 
 A report has `events`, `turn` and `session` (ProtoJSON), `summaries` (each execution's, read as the
 language would, or null), `changes` (pairs of text and withdrawn), `handled` (a line for each run
@@ -99,6 +101,11 @@ async def perform(job, client, report):
             await client.cancel_turn(**arguments(job, v1.CancelTurnRequest()))
         case "delete":
             await client.delete_session(**arguments(job, v1.DeleteSessionRequest()))
+        case "turns":
+            turns = [
+                turn async for turn in client.list_turns(**arguments(job, v1.ListTurnsRequest()))
+            ]
+            return turns[-1]
         case "watch":
             async with client.watch(**arguments(job, v1.WatchRequest())) as events:
                 async for event in events:

@@ -3,6 +3,8 @@
 import grpc
 import pytest
 import trustme
+from google.rpc import status_pb2
+from google.rpc.error_details_pb2 import RetryInfo
 
 from tests.clients.harness import drive, message_for, new_session, say, status_of, stored_events
 from turnwire import v1
@@ -15,6 +17,7 @@ class Gateway(chat_pb2_grpc.ChatServiceServicer):
     def __init__(self, stub):
         self.stub = stub
         self.traces = []
+        self.pages = 0
 
     async def authorize(self, context):
         metadata = dict(context.invocation_metadata())
@@ -49,6 +52,16 @@ class Gateway(chat_pb2_grpc.ChatServiceServicer):
     async def GetTurn(self, request, context):
         await self.authorize(context)
         return await self.stub.GetTurn(request)
+
+    async def ListTurns(self, request, context):
+        """Every second call is over a rate limit."""
+        self.pages += 1
+        if self.pages % 2 == 0:
+            status = status_pb2.Status(code=grpc.StatusCode.RESOURCE_EXHAUSTED.value[0])
+            status.details.add().Pack(RetryInfo(retry_delay={"nanos": 10_000_000}))
+            trailer = ("grpc-status-details-bin", status.SerializeToString())
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "", (trailer,))
+        return await self.stub.ListTurns(request)
 
     async def CancelTurn(self, request, context):
         await self.authorize(context)
@@ -122,3 +135,12 @@ async def test_metadata_goes_with_every_call_for_a_turn(language, gateway, servi
     await drive(language, [job | {"request": {"message": message_for("locating_then_held")}}])
     # Chat, GetTurn, Watch for earlier answers, Chat with the answers, and CancelTurn.
     assert servicer.traces == [parent] * 5
+
+
+async def test_a_listing_waits_out_a_rate_limit_between_pages(language, gateway, stub):
+    session_id = new_session()
+    turns = [await say(stub, session_id, message_for("hello")) for _ in range(3)]
+    job = gateway | {"call": "turns", "request": {"sessionId": session_id, "pageSize": 1}}
+    [report] = await drive(language, [job])
+    assert status_of(report) is None
+    assert report["turn"].turn_id == turns[-1][0].turn_id

@@ -40,11 +40,21 @@ export class Client {
   }
 
   listTurns(request: Init<typeof v1.ListTurnsRequestSchema>, call: CallOptions = {}) {
-    return this.#connection.call((stub, options) => stub.listTurns(request, options), call);
+    const retries = new Retries(this.#connection, { patient: Boolean(request.pageToken) });
+    return this.#connection.call(
+      (stub, options) => stub.listTurns(request, options),
+      call,
+      retries,
+    );
   }
 
   listSessions(request: Init<typeof v1.ListSessionsRequestSchema>, call: CallOptions = {}) {
-    return this.#connection.call((stub, options) => stub.listSessions(request, options), call);
+    const retries = new Retries(this.#connection, { patient: Boolean(request.pageToken) });
+    return this.#connection.call(
+      (stub, options) => stub.listSessions(request, options),
+      call,
+      retries,
+    );
   }
 
   listAgents(request: Init<typeof v1.ListAgentsRequestSchema>, call: CallOptions = {}) {

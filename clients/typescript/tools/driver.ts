@@ -105,6 +105,12 @@ async function perform(job: Job, client: turnwire.Client, report: Report, abort:
       call,
     );
     if (session) report.session = toJson(turnwire.SessionSchema, session);
+  } else if (job.call === "turns") {
+    for (const request = fromJson(turnwire.ListTurnsRequestSchema, job.request); ; ) {
+      const page = await client.listTurns(request, call);
+      if (!page.nextPageToken) return page.turns.at(-1);
+      request.pageToken = page.nextPageToken;
+    }
   } else if (job.call === "watch") {
     const request = fromJson(turnwire.WatchRequestSchema, job.request);
     for await (const event of client.watch(request, call)) {

@@ -93,6 +93,16 @@ func (j job) run(ctx context.Context, r *report) error {
 		_, err = client.CancelTurn(ctx, parse(j, &turnwirev1.CancelTurnRequest{}))
 	case "delete":
 		_, err = client.DeleteSession(ctx, parse(j, &turnwirev1.DeleteSessionRequest{}))
+	case "turns":
+		for request := parse(j, &turnwirev1.ListTurnsRequest{}); ; {
+			page, err := client.ListTurns(ctx, request)
+			if err != nil {
+				return err
+			}
+			if request.PageToken = page.NextPageToken; request.PageToken == "" {
+				return r.setTurn(page.Turns[len(page.Turns)-1], nil)
+			}
+		}
 	case "watch":
 		for event, err := range client.Watch(ctx, parse(j, &turnwirev1.WatchRequest{})) {
 			if err != nil || r.add(event, j) == "leave" {
