@@ -101,7 +101,11 @@ func (c *connection) authorize(ctx context.Context) (context.Context, error) {
 func (c *connection) explain(ctx context.Context, channel *grpc.ClientConn, err error) error {
 	cause := context.Cause(ctx)
 	if cause == nil {
-		return fromStatus(status.Convert(err))
+		failure := fromStatus(status.Convert(err))
+		if !c.hasAnswered.Load() && c.transport.Info().SecurityProtocol == "insecure" && failure.wasHungUpOn() {
+			failure.Message += " (if the server uses TLS, turn it on in the client)"
+		}
+		return failure
 	}
 	if cause != errSilent {
 		return cause

@@ -108,3 +108,10 @@ func (e *Error) isTransient() bool {
 		return e.Code == codes.Unavailable
 	}
 }
+
+var unreached = regexp.MustCompile(`Error while dialing|name resolver`)
+
+// wasHungUpOn says that something listens there, and broke off. A TLS server says no more to plain text.
+func (e *Error) wasHungUpOn() bool {
+	return e.isTransient() && e.Reason == turnwirev1.ErrorReason_ERROR_REASON_UNSPECIFIED && !unreached.MatchString(e.Message)
+}

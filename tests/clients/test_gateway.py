@@ -144,3 +144,9 @@ async def test_a_listing_waits_out_a_rate_limit_between_pages(language, gateway,
     [report] = await drive(language, [job])
     assert status_of(report) is None
     assert report["turn"].turn_id == turns[-1][0].turn_id
+
+
+async def test_plain_text_to_a_tls_server_gets_a_hint(language, gateway):
+    job = {"address": gateway["address"], "request": {"message": "hi"}, "reconnectMs": 0}
+    [report] = await drive(language, [job])
+    assert "if the server uses TLS" in report["error"]["message"]

@@ -116,6 +116,7 @@ async def test_a_wrong_address_fails_without_waiting_for_the_reconnect_timeout(l
         job = {"address": address, "request": {"message": "hi"}, "reconnectMs": 3_600_000}
         [report] = await drive(language, [job])
     assert status_of(report) == ["UNAVAILABLE", "UNSPECIFIED"]
+    assert "TLS" not in report["error"]["message"]
 
 
 async def test_a_full_server_says_when_to_come_back(language, tmp_path):

@@ -2,7 +2,7 @@ import type { SecureClientSessionOptions } from "node:http2";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Code, type CallOptions as StubOptions } from "@connectrpc/connect";
 import { Channel, type Stub } from "./channel.js";
-import { fromConnect, isTransient, TurnwireError } from "./errors.js";
+import { fromConnect, isTransient, TurnwireError, wasHungUpOn } from "./errors.js";
 import { ErrorReason } from "./gen/turnwire/v1/errors_pb.js";
 import { bearer, checked, type Metadata } from "./headers.js";
 import { listen } from "./signals.js";
@@ -101,6 +101,14 @@ export class Connection {
     return this.#channel;
   }
 
+  explain(failure: unknown): TurnwireError {
+    const error = fromConnect(failure);
+    if (this.#baseUrl.startsWith("http:") && !this.hasAnswered && wasHungUpOn(error)) {
+      error.message += " (if the server uses TLS, turn it on in the client)";
+    }
+    return error;
+  }
+
   /** Ends a channel, whose other calls then attach again on a new one. */
   discard(channel: Channel): void {
     if (this.#channel === channel) this.#channel = undefined;
@@ -173,7 +181,7 @@ export class Attempt {
             Code.Unavailable,
             `the server at ${this.connection.address} went silent`,
           )
-        : fromConnect(error);
+        : this.connection.explain(error);
     } finally {
       clearTimeout(watchdog);
     }

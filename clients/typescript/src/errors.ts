@@ -82,6 +82,11 @@ export function isTransient({ code, reason }: TurnwireError): boolean {
   return code === Code.Unavailable || (vague && reason === ErrorReason.UNSPECIFIED);
 }
 
+/** Something listens there, and broke off. A TLS server says no more to plain text. */
+export function wasHungUpOn(error: TurnwireError): boolean {
+  return isTransient(error) && !error.reason && !/REFUSED|getaddrinfo|UNREACH/.test(error.message);
+}
+
 /** A message's strings and submessages by field number: protobuf-es has no google.rpc schemas. */
 function fields(message: Uint8Array): (Uint8Array[] | undefined)[] {
   const found: Uint8Array[][] = [];

@@ -14,7 +14,7 @@ import grpc
 from google.protobuf.message import Message
 
 from turnwire import v1
-from turnwire.client.errors import TurnwireError, from_rpc_error, is_transient
+from turnwire.client.errors import TurnwireError, from_rpc_error, is_transient, was_hung_up_on
 from turnwire.client.frames import parse_frame
 from turnwire.client.metadata import Metadata, bearer, checked
 
@@ -101,7 +101,10 @@ class Connection:
         try:
             yield channel.stub
         except grpc.aio.AioRpcError as failure:
-            raise from_rpc_error(failure) from None
+            error = from_rpc_error(failure)
+            if not (self._credentials or self.has_answered) and was_hung_up_on(error):
+                error.message += " (if the server uses TLS, turn it on in the client)"
+            raise error from None
         except TimeoutError:
             # gRPC would go on using a connection that died without a word.
             if self._channel is channel:

@@ -1,5 +1,7 @@
 """The client's errors: a call that failed, a turn that did, and one that waits for answers."""
 
+import re
+
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
@@ -7,6 +9,7 @@ from turnwire import v1
 
 # What a broken connection or a proxy can look like, besides UNAVAILABLE.
 _TRANSPORT_CODES = {grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN}
+_UNREACHED = re.compile("refused|resol|unreachable|no such", re.IGNORECASE)
 
 
 class TurnwireError(Exception):
@@ -72,3 +75,8 @@ def is_transient(error: TurnwireError) -> bool:
     return error.code == grpc.StatusCode.UNAVAILABLE or (
         error.code in _TRANSPORT_CODES and error.reason == v1.ERROR_REASON_UNSPECIFIED
     )
+
+
+def was_hung_up_on(error: TurnwireError) -> bool:
+    """Something listens there, and broke off. A TLS server says no more to plain text."""
+    return is_transient(error) and not error.reason and not _UNREACHED.search(error.message)
