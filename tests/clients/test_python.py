@@ -206,3 +206,10 @@ async def test_invalid_metadata_fails_at_once(client, metadata):
     for call in (client.ask("hi", metadata=metadata), client.list_agents(metadata=metadata)):
         with pytest.raises(ValueError, match="the metadata"):
             await call
+
+
+async def test_a_second_task_is_refused_and_the_first_reads_on(client):
+    async with client.chat(message_for("paced"), tools=[Tool("locate", lambda _: 1)]) as turn:
+        first, second = await asyncio.gather(turn.result(), turn.result(), return_exceptions=True)
+    assert first.text == "It has shipped."
+    assert "already being read" in str(second)

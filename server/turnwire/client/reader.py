@@ -59,6 +59,8 @@ class Reader:
             self._frames = self._read_frames()
             raise
         except Exception as error:
+            if getattr(self._frames, "ag_running", False):
+                raise RuntimeError("the stream is already being read by another task") from None
             self.error = error
             raise
 
