@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,7 @@ const (
 
 var (
 	errSilent   = errors.New("went silent")
+	errNoToken  = errors.New("turnwire: getting a token")
 	errBadToken = errors.New("turnwire: the token must be printable ASCII, without spaces or line breaks")
 )
 
@@ -83,7 +85,7 @@ func (c *connection) authorize(ctx context.Context) (context.Context, error) {
 	if c.renewToken != nil {
 		var err error
 		if token, err = c.renewToken(ctx); err != nil {
-			return nil, fmt.Errorf("turnwire: getting a token: %w", err)
+			return nil, fmt.Errorf("%w: %w", errNoToken, err)
 		}
 	}
 	if !printable.MatchString(token) {
@@ -99,7 +101,11 @@ func (c *connection) authorize(ctx context.Context) (context.Context, error) {
 func (c *connection) explain(ctx context.Context, channel *grpc.ClientConn, err error) error {
 	cause := context.Cause(ctx)
 	if cause == nil {
-		return fromStatus(status.Convert(err))
+		failure := fromStatus(status.Convert(err))
+		if !c.hasAnswered.Load() && c.transport.Info().SecurityProtocol == "insecure" && failure.wasHungUpOn() {
+			failure.Message += " (if the server uses TLS, turn it on in the client)"
+		}
+		return failure
 	}
 	if cause != errSilent {
 		return cause
@@ -117,6 +123,9 @@ func (c *connection) explain(ctx context.Context, channel *grpc.ClientConn, err 
 // Invoke makes a unary call, again if need be.
 func (c *connection) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
 	retries := retries{connection: c, patient: slices.Contains(options, grpc.CallOption(patient{}))}
+	if listing, ok := request.(interface{ GetPageToken() string }); ok && listing.GetPageToken() != "" {
+		retries.patient = true
+	}
 	for {
 		err := c.invokeOnce(ctx, method, request, reply, options)
 		if err == nil {
@@ -181,6 +190,13 @@ type retries struct {
 
 // wait returns nil when it is time for another attempt, or else the error to give up with.
 func (r *retries) wait(ctx context.Context, err error) error {
+	// An attempt that broke may have started a turn too.
+	if errors.Is(err, errNoToken) && (r.patient || r.failures > 0) {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		err = &Error{Code: codes.Unavailable, Message: strings.TrimPrefix(err.Error(), "turnwire: "), cause: err}
+	}
 	if r.failures == 0 {
 		r.since = time.Now()
 	}

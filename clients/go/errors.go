@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 // ErrClosed is the error of a call on a [Client], or a read of a [TurnStream], after its Close.
 var ErrClosed = errors.New("turnwire: closed")
 
+// gRPC reports a string that is not UTF-8, or invalid metadata, as Internal, which is tried again.
+var unsendable = regexp.MustCompile(`^(grpc: error while marshaling|header key "|there is an empty key in the header)`)
+
 // Error says that the server refused a call or could not be reached.
 type Error struct {
 	Code    codes.Code
@@ -26,10 +30,17 @@ type Error struct {
 	Metadata map[string]string
 	// RetryDelay is how long the server asks the caller to wait, or 0.
 	RetryDelay time.Duration
+
+	cause error
 }
 
 func (e *Error) Error() string {
 	return fmt.Sprintf("turnwire: %s: %s", e.Code, e.Message)
+}
+
+// Unwrap gives the token function's error, if that is why the call could not be made again.
+func (e *Error) Unwrap() error {
+	return e.cause
 }
 
 // GRPCStatus lets status.Code see the error's code.
@@ -68,8 +79,7 @@ func (e *InputRequiredError) Error() string {
 
 func fromStatus(s *status.Status) *Error {
 	e := &Error{Code: s.Code(), Message: s.Message()}
-	if strings.HasPrefix(e.Message, "grpc: error while marshaling") {
-		// Such as a string that is not UTF-8. gRPC says Internal, which would be tried again.
+	if e.Code == codes.Internal && unsendable.MatchString(e.Message) {
 		e.Code = codes.InvalidArgument
 	} else if e.Code == codes.Canceled {
 		// The caller's own cancel is reported as its context's cause, so this stream was reset.
@@ -97,4 +107,11 @@ func (e *Error) isTransient() bool {
 	default:
 		return e.Code == codes.Unavailable
 	}
+}
+
+var unreached = regexp.MustCompile(`Error while dialing|name resolver`)
+
+// wasHungUpOn says that something listens there, and broke off. A TLS server says no more to plain text.
+func (e *Error) wasHungUpOn() bool {
+	return e.isTransient() && e.Reason == turnwirev1.ErrorReason_ERROR_REASON_UNSPECIFIED && !unreached.MatchString(e.Message)
 }

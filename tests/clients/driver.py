@@ -3,16 +3,19 @@
 The first line of input is a JSON list of jobs, which run at once, each with its own client. A
 second line aborts them. The output is a JSON list of reports.
 
-A job has `address`, `token` (or `tokens`, for a function that gives them in turn, then the last),
-`roots` (PEM), `reconnectMs`, `answerMs`, `call` (chat, text, ask, watch, cancel, delete or fork),
-`request` (ProtoJSON) and `detach`. At an event of the kind `at`, the driver does `do`: cancel (and
-read on), abort, or leave the loop. `handlers` names some of those in `handlers` below. The tool
-linger does what `linger` says, abort or cancel, and waits to be stopped.
+A job has `address`, `token` (or `tokens`, for a function that gives them in turn, then the last,
+and fails at an empty one), `roots` (PEM), `reconnectMs`, `answerMs`,
+`call` (chat, text, ask, watch, cancel, delete, fork or turns),
+`request` (ProtoJSON), `metadata` and `detach`. At an event of the kind `at`, the driver does `do`:
+cancel (and read on), abort, or leave the loop. `handlers` names some of those in `handlers` below.
+The tool linger does what `linger` says, abort or cancel, and waits to be stopped.
+
+The call turns goes through all pages, and reports the last turn.
 
 A report has `events`, `turn` and `session` (ProtoJSON), `summaries` (each execution's, read as the
 language would, or null), `changes` (pairs of text and withdrawn), `handled` (a line for each run
 of a handler) and `error`: "failed", "input", "aborted", "handler", or a status with `code`,
-`reason`, `metadata` and `retryMs`.
+`reason`, `message`, `metadata`, `retryMs` and `noToken` (the token function's error is its cause).
 """
 
 import asyncio
@@ -75,7 +78,8 @@ def handlers(job, report, cancel=None):
 
 
 def arguments(job, request):
-    return {field.name: value for field, value in ParseDict(job["request"], request).ListFields()}
+    fields = ParseDict(job["request"], request).ListFields()
+    return {field.name: value for field, value in fields} | {"metadata": job.get("metadata", {})}
 
 
 def record(event, job, report):
@@ -97,6 +101,11 @@ async def perform(job, client, report):
             await client.cancel_turn(**arguments(job, v1.CancelTurnRequest()))
         case "delete":
             await client.delete_session(**arguments(job, v1.DeleteSessionRequest()))
+        case "turns":
+            turns = [
+                turn async for turn in client.list_turns(**arguments(job, v1.ListTurnsRequest()))
+            ]
+            return turns[-1]
         case "watch":
             async with client.watch(**arguments(job, v1.WatchRequest())) as events:
                 async for event in events:
@@ -129,9 +138,15 @@ async def chat(job, client, report):
 async def run(job):
     report = {"events": [], "summaries": [], "handled": []}
     tokens = iter(job.get("tokens", ()))
+
+    def token():
+        if text := next(tokens, job["tokens"][-1]):
+            return text
+        raise HandlerError
+
     client = Client(
         job["address"],
-        token=(lambda: next(tokens, job["tokens"][-1])) if "tokens" in job else job.get("token"),
+        token=token if "tokens" in job else job.get("token"),
         tls=grpc.ssl_channel_credentials(job["roots"].encode()) if "roots" in job else None,
         reconnect_timeout=job["reconnectMs"] / 1000,
         answer_timeout=job["answerMs"] / 1000,
@@ -144,6 +159,8 @@ async def run(job):
         report["error"] = {
             "code": error.code.value[0],
             "reason": error.reason,
+            "message": error.message,
+            "noToken": isinstance(error.__cause__, HandlerError),
             "metadata": error.metadata,
             "retryMs": round((error.retry_delay or 0) * 1000),
         }

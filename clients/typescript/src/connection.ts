@@ -1,10 +1,11 @@
 import type { SecureClientSessionOptions } from "node:http2";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type CallOptions, type Client, Code, createClient } from "@connectrpc/connect";
-import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
-import { fromConnect, isTransient, TurnwireError } from "./errors.js";
-import { ChatService } from "./gen/turnwire/v1/chat_pb.js";
+import { Code, type CallOptions as StubOptions } from "@connectrpc/connect";
+import { Channel, type Stub } from "./channel.js";
+import { fromConnect, isTransient, TurnwireError, wasHungUpOn } from "./errors.js";
 import { ErrorReason } from "./gen/turnwire/v1/errors_pb.js";
+import { bearer, checked, type Metadata } from "./headers.js";
+import { listen } from "./signals.js";
 
 export interface ClientOptions {
   /** A bearer token. A function is called for every attempt, so a stream outlasts its expiry. */
@@ -20,25 +21,19 @@ export interface ClientOptions {
   answerTimeoutMs?: number | undefined;
 }
 
-export type Stub = Client<typeof ChatService>;
+export interface CallOptions {
+  signal?: AbortSignal | undefined;
+  /** gRPC metadata, such as a `traceparent`. */
+  headers?: Metadata | undefined;
+}
 
 // Until a server has answered once, a failure more likely means a wrong address than an outage.
 const FIRST_CONTACT_TIMEOUT_MS = 3000;
 const FIRST_DELAY_MS = 20;
 const LONGEST_DELAY_MS = 2000;
+// A timer that is set for longer fires at once.
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\]):\d+$/;
-
-function bearer(token: string): Record<string, string> {
-  if (!/^[!-~]*$/.test(token)) {
-    throw new TypeError("the token must be printable ASCII, without spaces or line breaks");
-  }
-  return token ? { authorization: `Bearer ${token}` } : {};
-}
-
-interface Channel {
-  session: Http2SessionManager;
-  stub: Stub;
-}
 
 /** The channel to one server, replaced when it goes silent. */
 export class Connection {
@@ -60,24 +55,41 @@ export class Connection {
       throw new TypeError(`the address must be host:port, not ${JSON.stringify(address)}`);
     }
     this.reconnectTimeoutMs = options.reconnectTimeoutMs ?? 60_000;
-    this.answerTimeoutMs = options.answerTimeoutMs ?? 30_000;
+    this.answerTimeoutMs = Math.min(options.answerTimeoutMs ?? 30_000, LONGEST_TIMER_MS);
     this.token = token;
     this.#baseUrl = `${tls ? "https" : "http"}://${address}`;
     this.#tls = typeof tls === "object" ? tls : {};
   }
 
-  async headers(signal: AbortSignal | undefined): Promise<Record<string, string>> {
+  /** Begins an attempt at a call, once there is a token for it. */
+  async attempt({ signal, headers }: CallOptions, retries: Retries): Promise<Attempt> {
+    for (;;) {
+      let token: string;
+      try {
+        token = await this.#getToken(signal);
+      } catch (cause) {
+        signal?.throwIfAborted();
+        if (!retries.underWay) throw cause;
+        const problem = `the token function failed: ${cause}`;
+        await retries.waitOrThrow(new TurnwireError(Code.Unavailable, problem, { cause }), signal);
+        continue;
+      }
+      return new Attempt(this, signal, { ...checked(headers), ...bearer(token) });
+    }
+  }
+
+  async #getToken(signal: AbortSignal | undefined): Promise<string> {
     const { token = "" } = this;
-    if (typeof token === "string") return bearer(token);
+    if (typeof token === "string") return token;
     signal?.throwIfAborted();
     // A caller that leaves must not wait for a token that may never come.
     let onAbort = () => {};
     const left = new Promise<never>((_, reject) => {
       onAbort = () => reject(signal?.reason);
     });
-    signal?.addEventListener("abort", onAbort);
+    listen(signal, onAbort);
     try {
-      return bearer(await Promise.race([left, token()]));
+      return await Promise.race([left, token()]);
     } finally {
       signal?.removeEventListener("abort", onAbort);
     }
@@ -85,18 +97,22 @@ export class Connection {
 
   current(): Channel {
     if (this.#closed) throw new Error("the client is closed");
-    if (!this.#channel) {
-      const session = new Http2SessionManager(this.#baseUrl, {}, this.#tls);
-      const transport = createGrpcTransport({ baseUrl: this.#baseUrl, sessionManager: session });
-      this.#channel = { session, stub: createClient(ChatService, transport) };
-    }
+    this.#channel ??= new Channel(this.#baseUrl, this.#tls);
     return this.#channel;
+  }
+
+  explain(failure: unknown): TurnwireError {
+    const error = fromConnect(failure);
+    if (this.#baseUrl.startsWith("http:") && !this.hasAnswered && wasHungUpOn(error)) {
+      error.message += " (if the server uses TLS, turn it on in the client)";
+    }
+    return error;
   }
 
   /** Ends a channel, whose other calls then attach again on a new one. */
   discard(channel: Channel): void {
     if (this.#channel === channel) this.#channel = undefined;
-    channel.session.abort();
+    channel.close();
   }
 
   close(): void {
@@ -106,12 +122,12 @@ export class Connection {
 
   /** Makes a unary call, again if need be. */
   async call<Reply>(
-    send: (stub: Stub, options: CallOptions) => Promise<Reply>,
-    signal: AbortSignal | undefined,
+    send: (stub: Stub, options: StubOptions) => Promise<Reply>,
+    options: CallOptions,
     retries = new Retries(this),
   ): Promise<Reply> {
     for (;;) {
-      const attempt = new Attempt(this, signal, await this.headers(signal));
+      const attempt = await this.attempt(options, retries);
       try {
         const reply = await attempt.within(
           this.answerTimeoutMs,
@@ -120,7 +136,7 @@ export class Connection {
         this.hasAnswered = true;
         return reply;
       } catch (error) {
-        await retries.waitOrThrow(error, signal);
+        await retries.waitOrThrow(error, options.signal);
       } finally {
         attempt.hangUp();
       }
@@ -131,20 +147,20 @@ export class Connection {
 /** One call on the current channel. */
 export class Attempt {
   readonly stub: Stub;
-  readonly options: CallOptions;
+  readonly options: StubOptions;
   readonly #channel: Channel;
   readonly #controller = new AbortController();
 
   constructor(
     private readonly connection: Connection,
     private readonly signal: AbortSignal | undefined,
-    headers: Record<string, string>,
+    headers: Metadata,
   ) {
     signal?.throwIfAborted();
     this.#channel = connection.current();
-    this.stub = this.#channel.stub;
+    this.stub = this.#channel.stub(this.#controller.signal);
     this.options = { headers, signal: this.#controller.signal };
-    signal?.addEventListener("abort", this.hangUp);
+    listen(signal, this.hangUp);
   }
 
   /** Awaits one step of the call. Throws a TurnwireError, or the signal's reason. */
@@ -165,7 +181,7 @@ export class Attempt {
             Code.Unavailable,
             `the server at ${this.connection.address} went silent`,
           )
-        : fromConnect(error);
+        : this.connection.explain(error);
     } finally {
       clearTimeout(watchdog);
     }
@@ -191,6 +207,11 @@ export class Retries {
   ) {
     this.#timeoutMs = timeoutMs;
     this.patient = patient;
+  }
+
+  /** An attempt that broke may have started a turn too. */
+  get underWay(): boolean {
+    return this.patient || this.failures > 0;
   }
 
   async waitOrThrow(error: unknown, signal: AbortSignal | undefined): Promise<void> {

@@ -1,11 +1,11 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import { Attempt, type Connection, Retries } from "./connection.js";
+import { type Attempt, type CallOptions, type Connection, Retries } from "./connection.js";
 import {
   type ChatRequest,
   type WatchRequest,
   WatchRequestSchema,
 } from "./gen/turnwire/v1/chat_pb.js";
-import { type StreamEvent, StreamKind } from "./gen/turnwire/v1/events_pb.js";
+import { type StreamEvent, StreamKind, TurnEndReason } from "./gen/turnwire/v1/events_pb.js";
 
 // A call that held for this long was a success, even if it had nothing to say.
 const STEADY_MS = 1000;
@@ -13,12 +13,16 @@ const STEADY_MS = 1000;
 export async function* watch(
   connection: Connection,
   request: MessageInitShape<typeof WatchRequestSchema>,
-  signal: AbortSignal | undefined,
+  options: CallOptions,
   patient = false,
 ): AsyncGenerator<StreamEvent, void> {
+  const { signal } = options;
   const position = { ...create(WatchRequestSchema, request) };
-  for await (const events of new Reader(connection, position, undefined, patient).frames(signal)) {
-    for (const event of events) yield event;
+  for await (const events of new Reader(connection, position, undefined, patient).frames(options)) {
+    for (const event of events) {
+      signal?.throwIfAborted();
+      yield event;
+    }
   }
 }
 
@@ -26,6 +30,8 @@ export async function* watch(
 export class Reader {
   /** The last event has been received. */
   ended = false;
+  /** That event asks for answers. */
+  paused = false;
   /** The request steers a turn that another one started. */
   joined = false;
 
@@ -38,11 +44,11 @@ export class Reader {
   ) {}
 
   /** Gives an empty frame on attaching, and then each frame's events of known kinds. */
-  async *frames(signal: AbortSignal | undefined): AsyncGenerator<StreamEvent[], void> {
+  async *frames(options: CallOptions): AsyncGenerator<StreamEvent[], void> {
     const { connection, position } = this;
     const retries = new Retries(connection, { patient: this.patient });
     while (!this.ended) {
-      const attempt = new Attempt(connection, signal, await connection.headers(signal));
+      const attempt = await connection.attempt(options, retries);
       let attachedAt = Number.POSITIVE_INFINITY;
       try {
         const { headers, frames, first } = await this.#open(attempt);
@@ -70,7 +76,7 @@ export class Reader {
         else this.ended = true;
       } catch (error) {
         if (performance.now() - attachedAt > STEADY_MS) retries.failures = 0;
-        if (!this.ended) await retries.waitOrThrow(error, signal);
+        if (!this.ended) await retries.waitOrThrow(error, options.signal);
       } finally {
         attempt.hangUp();
       }
@@ -85,8 +91,12 @@ export class Reader {
       this.joined = first.kind !== StreamKind.TURN_START;
     }
     this.ended = position.turnId !== "" && last.kind === StreamKind.TURN_END;
+    if (this.ended && last.detail.case === "outcome") {
+      this.paused = last.detail.value.reason === TurnEndReason.INPUT_REQUIRED;
+    }
     if (first.seq <= position.afterSeq) return [];
     position.afterSeq = last.seq;
+    position.afterTurnId = last.turnId;
     return events.filter(({ kind }) => kind !== StreamKind.UNSPECIFIED && kind in StreamKind);
   }
 

@@ -13,12 +13,16 @@ import {
 import { type Outcome, type StreamEvent, TurnEndReason } from "./gen/turnwire/v1/events_pb.js";
 import type { Turn } from "./gen/turnwire/v1/history_pb.js";
 import { answer, cover, declare, type Handlers } from "./handlers.js";
+import { checked, type Metadata } from "./headers.js";
 import { Reader, watch } from "./reader.js";
+import { listen } from "./signals.js";
 import { type TextChange, textChanges } from "./text.js";
 
 export interface ChatOptions extends Handlers {
   /** Stops reading and, unless `detach` is set, cancels the turn. */
   signal?: AbortSignal | undefined;
+  /** gRPC metadata, such as a `traceparent`, for every call that is made for the turn. */
+  headers?: Metadata | undefined;
   /** Lets the turn go on when the signal aborts or the stream is left. */
   detach?: boolean | undefined;
 }
@@ -31,11 +35,15 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
   readonly requestId: string;
   readonly #connection: Connection;
   readonly #options: ChatOptions;
+  readonly #headers: Metadata;
   readonly #answering = new AbortController();
   readonly #stopped = once(this.#answering.signal, "abort").then(() => undefined);
   #exchange: Exchange;
   #finished: Turn | undefined;
+  /** There are handlers, and they have not yet come to a turn that they leave unanswered. */
+  #willAnswer: boolean;
   #failure: { error: unknown } | undefined;
+  #reading = false;
   #closing: Promise<void> | undefined;
 
   /** @internal Use `Client.chat`. */
@@ -65,9 +73,15 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     this.requestId = request.requestId;
     this.#connection = connection;
     this.#options = options;
+    this.#headers = checked(options.headers);
+    this.#willAnswer = Boolean(options.tools || options.approve || options.onInterrupt);
     const position = create(WatchRequestSchema, { afterSeq: request.afterSeq });
-    this.#exchange = new Exchange(connection, new Reader(connection, position, request));
-    options.signal?.addEventListener("abort", this.#onAbort);
+    this.#exchange = new Exchange(
+      connection,
+      this.#headers,
+      new Reader(connection, position, request),
+    );
+    listen(options.signal, this.#onAbort);
   }
 
   get sessionId(): string {
@@ -81,6 +95,11 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
 
   async *[Symbol.asyncIterator](): AsyncGenerator<StreamEvent, void> {
     const { signal } = this.#options;
+    // Two readers would each get only some of the frames.
+    if (this.#reading) {
+      throw new TypeError("the turn is already being read: finish that loop or result() first");
+    }
+    this.#reading = true;
     try {
       if (this.#failure) throw this.#failure.error;
       for (;;) {
@@ -94,6 +113,7 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     } catch (error) {
       await this.#fail(error);
     } finally {
+      this.#reading = false;
       if (!this.#failure) await this.close();
     }
   }
@@ -130,7 +150,8 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     const { signal, detach } = this.#options;
     signal?.removeEventListener("abort", this.#onAbort);
     this.#answering.abort();
-    this.#closing ??= this.#exchange.leave(!detach && !this.#failure);
+    const owesAnswers = this.#willAnswer && this.#exchange.reader.paused;
+    this.#closing ??= this.#exchange.leave(!detach && !this.#failure, owesAnswers);
     return this.#closing;
   }
 
@@ -146,9 +167,8 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
 
   /** Moves on to the turn that answers this one, and says whether there is one. */
   async #goOn(): Promise<boolean> {
-    const { tools, approve, onInterrupt } = this.#options;
     // A turn that a steer has joined is answered by whoever started it.
-    if (!(tools || approve || onInterrupt) || this.#exchange.reader.joined) return false;
+    if (!this.#willAnswer || this.#exchange.reader.joined) return false;
     const { signal } = this.#answering;
     let reader: Reader | undefined;
     try {
@@ -158,8 +178,10 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
       if (!signal.aborted) throw error;
     }
     this.#options.signal?.throwIfAborted();
-    if (!reader || signal.aborted) return false;
-    this.#exchange = new Exchange(this.#connection, reader);
+    if (signal.aborted) return false;
+    this.#willAnswer = reader !== undefined;
+    if (!reader) return false;
+    this.#exchange = new Exchange(this.#connection, this.#headers, reader, this.turnId);
     this.#finished = undefined;
     await this.#exchange.admission;
     return true;
@@ -171,11 +193,14 @@ export class TurnStream implements AsyncIterable<StreamEvent> {
     this.#finished = turn;
     const { sessionId, lastSeq, outcome, pending } = turn;
     if (outcome?.reason !== TurnEndReason.INPUT_REQUIRED || !cover(this.#options, pending)) return;
+    // A repeat from the turn's end has had no event to say so.
+    this.#exchange.reader.paused = true;
     // Any process that picks this turn up makes the same id, and so can see that it is answered.
     const requestId = `answers:${turn.turnId}`;
     const afterSeq = Math.max(this.#exchange.reader.position.afterSeq, lastSeq);
     const position = create(WatchRequestSchema, { sessionId, afterSeq });
-    const later = watch(connection, { sessionId, afterSeq: lastSeq }, signal, true);
+    const call = { signal, headers: this.#headers };
+    const later = watch(connection, { sessionId, afterSeq: lastSeq }, call, true);
     for await (const { detail, turnId } of later) {
       if (detail.case !== "userMessage") continue;
       if (detail.value.requestId !== requestId) return;

@@ -16,6 +16,7 @@ interface Job {
   answerMs: number;
   call: string;
   request: JsonValue;
+  metadata?: Record<string, string>;
   detach?: boolean;
   at?: string;
   do?: string;
@@ -93,26 +94,33 @@ function handlers(job: Job, { handled }: Report, linger?: () => unknown): turnwi
 }
 
 async function perform(job: Job, client: turnwire.Client, report: Report, abort: AbortController) {
-  const { signal } = abort;
+  const call = { signal: abort.signal, headers: job.metadata };
   if (job.call === "cancel") {
-    await client.cancelTurn(fromJson(turnwire.CancelTurnRequestSchema, job.request));
+    await client.cancelTurn(fromJson(turnwire.CancelTurnRequestSchema, job.request), call);
   } else if (job.call === "delete") {
-    await client.deleteSession(fromJson(turnwire.DeleteSessionRequestSchema, job.request));
+    await client.deleteSession(fromJson(turnwire.DeleteSessionRequestSchema, job.request), call);
   } else if (job.call === "fork") {
     const { session } = await client.forkSession(
       fromJson(turnwire.ForkSessionRequestSchema, job.request),
+      call,
     );
     if (session) report.session = toJson(turnwire.SessionSchema, session);
+  } else if (job.call === "turns") {
+    for (const request = fromJson(turnwire.ListTurnsRequestSchema, job.request); ; ) {
+      const page = await client.listTurns(request, call);
+      if (!page.nextPageToken) return page.turns.at(-1);
+      request.pageToken = page.nextPageToken;
+    }
   } else if (job.call === "watch") {
     const request = fromJson(turnwire.WatchRequestSchema, job.request);
-    for await (const event of client.watch(request, { signal })) {
+    for await (const event of client.watch(request, call)) {
       if (report.add(event, job) === "leave") break;
     }
   } else {
     const request = fromJson(turnwire.ChatRequestSchema, job.request);
-    if (job.call === "ask") return client.ask(request, { signal, ...handlers(job, report) });
+    if (job.call === "ask") return client.ask(request, { ...call, ...handlers(job, report) });
     const linger = () => (job.linger === "cancel" ? turn.cancel() : abort.abort());
-    const options = { signal, detach: job.detach, ...handlers(job, report, linger) };
+    const options = { ...call, detach: job.detach, ...handlers(job, report, linger) };
     const turn: turnwire.TurnStream = await client.chat(request, options);
     if (job.call === "text") {
       for await (const { text, withdrawn } of turn.text()) report.changes.push([text, withdrawn]);
@@ -131,8 +139,13 @@ async function perform(job: Job, client: turnwire.Client, report: Report, abort:
 async function run(job: Job): Promise<Report> {
   const { tokens } = job;
   let asked = 0;
+  const token = async () => {
+    const text = tokens?.[asked++] ?? tokens?.at(-1);
+    if (!text) throw handlerError;
+    return text;
+  };
   const client = new turnwire.Client(job.address, {
-    token: tokens ? async () => tokens[asked++] ?? tokens.at(-1) ?? "" : job.token,
+    token: tokens ? token : job.token,
     tls: job.roots ? { ca: job.roots } : undefined,
     reconnectTimeoutMs: job.reconnectMs,
     answerTimeoutMs: job.answerMs,
@@ -145,8 +158,9 @@ async function run(job: Job): Promise<Report> {
     if (turn) report.turn = toJson(turnwire.TurnSchema, turn);
   } catch (error) {
     if (error instanceof turnwire.TurnwireError) {
-      const { code, reason, metadata, retryDelayMs } = error;
-      report.error = { code, reason, metadata, retryMs: retryDelayMs ?? 0 };
+      const { code, reason, message, metadata, retryDelayMs } = error;
+      const noToken = error.cause === handlerError;
+      report.error = { code, reason, message, noToken, metadata, retryMs: retryDelayMs ?? 0 };
     } else if (error instanceof turnwire.TurnFailedError) {
       report.turn = toJson(turnwire.TurnSchema, error.turn);
       report.error = "failed";

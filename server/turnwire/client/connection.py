@@ -14,12 +14,13 @@ import grpc
 from google.protobuf.message import Message
 
 from turnwire import v1
-from turnwire.client.errors import TurnwireError, from_rpc_error, is_transient
+from turnwire.client.errors import TurnwireError, from_rpc_error, is_transient, was_hung_up_on
 from turnwire.client.frames import parse_frame
+from turnwire.client.metadata import Metadata, bearer, checked
 
 Reply = TypeVar("Reply", bound=Message)
 Token = str | Callable[[], str | Awaitable[str]]
-Metadata = tuple[tuple[str, str], ...]
+Headers = tuple[tuple[str, str], ...]
 
 # Until a server has answered once, a failure more likely means a wrong address than an outage.
 _FIRST_CONTACT_TIMEOUT = 3.0
@@ -35,12 +36,6 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
 )
 _serialize = methodcaller("SerializeToString")
-
-
-def _bearer(token: str) -> Metadata:
-    if not re.fullmatch(r"[!-~]*", token):
-        raise ValueError("the token must be printable ASCII, without spaces or line breaks")
-    return (("authorization", f"Bearer {token}"),) if token else ()
 
 
 class _Channel:
@@ -67,7 +62,7 @@ class Connection:
         answer_timeout: float,
     ) -> None:
         if isinstance(token, str):
-            _bearer(token)
+            bearer(token)
         if tls is None:
             tls = bool(token) and not _LOOPBACK.fullmatch(address)
         self._credentials = grpc.ssl_channel_credentials() if tls is True else tls or None
@@ -80,9 +75,21 @@ class Connection:
         self.answer_timeout = answer_timeout
         self.has_answered = False
 
-    async def metadata(self) -> Metadata:
-        token = self.token() if callable(self.token) else self.token or ""
-        return _bearer(await token if inspect.isawaitable(token) else token)
+    async def headers(self, metadata: Metadata | None, retries: "Retries") -> Headers:
+        """The caller's metadata and the token, for one attempt."""
+        while True:
+            try:
+                token = self.token() if callable(self.token) else self.token or ""
+                text = await token if inspect.isawaitable(token) else token
+            except Exception as cause:
+                if not retries.under_way:
+                    raise
+                problem = f"the token function failed: {cause!r}"
+                error = TurnwireError(grpc.StatusCode.UNAVAILABLE, problem)
+                error.__cause__ = cause
+            else:
+                return tuple({**checked(metadata), **bearer(text)}.items())
+            await retries.wait_or_raise(error)
 
     @asynccontextmanager
     async def attempt(self) -> AsyncIterator[Any]:
@@ -94,7 +101,10 @@ class Connection:
         try:
             yield channel.stub
         except grpc.aio.AioRpcError as failure:
-            raise from_rpc_error(failure) from None
+            error = from_rpc_error(failure)
+            if not (self._credentials or self.has_answered) and was_hung_up_on(error):
+                error.message += " (if the server uses TLS, turn it on in the client)"
+            raise error from None
         except TimeoutError:
             # gRPC would go on using a connection that died without a word.
             if self._channel is channel:
@@ -108,15 +118,20 @@ class Connection:
                 await channel.grpc.close()
 
     async def call(
-        self, method: str, request: Message, _reply: type[Reply], retries: "Retries | None" = None
+        self,
+        method: str,
+        request: Message,
+        _reply: type[Reply],
+        metadata: Metadata | None,
+        retries: "Retries | None" = None,
     ) -> Reply:
         """Makes a unary call, again if need be."""
         retries = retries or Retries(self)
         while True:
-            metadata = await self.metadata()
+            headers = await self.headers(metadata, retries)
             try:
                 async with self.attempt() as stub, asyncio.timeout(self.answer_timeout):
-                    reply: Reply = await getattr(stub, method)(request, metadata=metadata)
+                    reply: Reply = await getattr(stub, method)(request, metadata=headers)
             except TurnwireError as error:
                 await retries.wait_or_raise(error)
             else:
@@ -152,6 +167,11 @@ class Retries:
         self._timeout = connection.reconnect_timeout if timeout is None else timeout
         self._since = 0.0
         self.failures = 0
+
+    @property
+    def under_way(self) -> bool:
+        """An attempt that broke may have started a turn too."""
+        return self.patient or self.failures > 0
 
     async def wait_or_raise(self, error: TurnwireError) -> None:
         if not self.failures:

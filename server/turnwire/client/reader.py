@@ -9,9 +9,10 @@ from typing import Any
 import grpc
 
 from turnwire import v1
-from turnwire.client.connection import Connection, Metadata, Retries
+from turnwire.client.connection import Connection, Headers, Retries
 from turnwire.client.errors import TurnwireError
 from turnwire.client.frames import Events, Frame
+from turnwire.client.metadata import Metadata
 from turnwire.client.watchdog import Watchdog
 
 # A call that held for this many seconds was a success, even if it had nothing to say.
@@ -22,6 +23,7 @@ class Reader:
     def __init__(
         self,
         connection: Connection,
+        metadata: Metadata,
         position: v1.WatchRequest,
         chat: v1.ChatRequest | None = None,
         *,
@@ -30,14 +32,21 @@ class Reader:
         """`chat` is the request to send for as long as the position names no turn."""
         self.position = position
         self.chat = chat
+        self.metadata = metadata
         self.ended = False
         """The last event has been received."""
+        self.paused = False
+        """That event asks for answers."""
         self.joined = False
         """The request steers a turn that another one started."""
         self.error: Exception | None = None
         self._connection = connection
         self._retries = Retries(connection, patient=patient)
         self._frames = self._read_frames()
+
+    def another(self, position: v1.WatchRequest, chat: v1.ChatRequest | None = None) -> "Reader":
+        """A further reader for the work that this one has begun."""
+        return Reader(self._connection, self.metadata, position, chat, patient=True)
 
     async def next_frame(self) -> Events | None:
         """Gives an empty frame on attaching, then the frames as they come, and then None."""
@@ -50,6 +59,8 @@ class Reader:
             self._frames = self._read_frames()
             raise
         except Exception as error:
+            if getattr(self._frames, "ag_running", False):
+                raise RuntimeError("the stream is already being read by another task") from None
             self.error = error
             raise
 
@@ -70,7 +81,7 @@ class Reader:
         connection, retries = self._connection, self._retries
         while not self.ended:
             attached_at = None
-            metadata = await connection.metadata()
+            metadata = await connection.headers(self.metadata, retries)
             try:
                 async with connection.attempt() as stub:
                     call = self._open(stub, metadata)
@@ -98,7 +109,7 @@ class Reader:
                 if not self.ended:
                     await retries.wait_or_raise(error)
 
-    def _open(self, stub: Any, metadata: Metadata) -> Any:
+    def _open(self, stub: Any, metadata: Headers) -> Any:
         # Once the turn has a name, Watch spares sending the message and its attachments again.
         if self.chat and not self.position.turn_id:
             return stub.Chat(self.chat, metadata=metadata)
@@ -117,9 +128,10 @@ class Reader:
             self.joined = first.kind != v1.STREAM_KIND_TURN_START
         if position.turn_id and last.kind == v1.STREAM_KIND_TURN_END:
             self.ended = True
+            self.paused = last.outcome.reason == v1.TURN_END_REASON_INPUT_REQUIRED
         if first.seq <= position.after_seq:
             return ()
-        position.after_seq = last.seq
+        position.after_seq, position.after_turn_id = last.seq, last.turn_id
         return frame.known
 
     def _reached_end(self) -> None:

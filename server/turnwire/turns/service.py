@@ -81,7 +81,12 @@ class Service:
         if request.follow and request.turn_id:
             raise invalid("follow", "cannot be combined with turn_id")
         check_id("turn_id", request.turn_id)
+        check_id("after_turn_id", request.after_turn_id)
+        if request.after_turn_id and not request.after_seq:
+            raise invalid("after_turn_id", "needs after_seq")
         log = await self._log(caller, request.session_id)
+        if request.after_turn_id:
+            await _check_same_session(log, request.after_seq, request.after_turn_id)
         _check_cursor(log, request.after_seq)
         until: Ticket | int | None = None if request.follow else log.last_seq
         if request.turn_id:
@@ -116,6 +121,8 @@ class Service:
         if ticket.steers or (last_seq := ticket.turn.last_seq) is None:
             return await self.cancel_turn(caller, request)
         [end] = (await log.read(last_seq - 1, last_seq)).events()
+        if end.outcome.reason == v1.TURN_END_REASON_INPUT_REQUIRED:
+            await self._give_up_pause(log, ticket, last_seq)
         return v1.CancelTurnResponse(outcome=end.outcome)
 
     async def get_turn(self, caller: Caller, request: v1.GetTurnRequest) -> v1.GetTurnResponse:
@@ -229,6 +236,18 @@ class Service:
             raise session_not_found(session_id)
         return log
 
+    async def _give_up_pause(self, log: SessionLog, paused: Ticket, last_seq: int) -> None:
+        """Starts what is queued behind a paused turn. That start is what makes it durable."""
+        while log.last_seq == last_seq:
+            queued = bool(await self._tracker.waiting(log)) or log in self._runner.running
+            # The holder is told in any case: it may have a request that is not stored yet.
+            await self._changes.cancel(log, paused.turn_id, last_seq)
+            if not queued:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._tracker.until(log, paused, lambda _: log.last_seq > last_seq)
+
     async def _open_turn_id(self, log: SessionLog) -> str:
         running = self._runner.running.get(log)
         turn = running.row if running else await self._store.backend.open_turn(log.row.key)
@@ -277,6 +296,13 @@ class Service:
             if not task.done():
                 self._store.check_writable()
         return task.result()
+
+
+async def _check_same_session(log: SessionLog, seq: int, turn_id: str) -> None:
+    """A session's id can be used again after a delete, but a turn's cannot."""
+    if seq > log.last_seq or (await log.read(seq - 1, seq)).events()[0].turn_id != turn_id:
+        message = f"the session {log.row.id} that had event {seq} in the turn {turn_id} is gone"
+        raise Refusal(v1.ERROR_REASON_SESSION_NOT_FOUND, message, session_id=log.row.id)
 
 
 def _check_cursor(log: SessionLog, after_seq: int) -> None:

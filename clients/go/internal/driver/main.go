@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -24,6 +25,7 @@ type job struct {
 	Address, Token, Roots, Call, At, Do, Linger string
 	Tokens, Handlers                            []string
 	Request                                     json.RawMessage
+	Metadata                                    map[string]string
 	Detach                                      bool
 	ReconnectMs, AnswerMs                       time.Duration
 }
@@ -65,7 +67,10 @@ func (j job) run(ctx context.Context, r *report) error {
 	if j.Tokens != nil {
 		var asked atomic.Int64
 		options = append(options, turnwire.WithTokenFunc(func(context.Context) (string, error) {
-			return j.Tokens[min(int(asked.Add(1)), len(j.Tokens))-1], nil
+			if token := j.Tokens[min(int(asked.Add(1)), len(j.Tokens))-1]; token != "" {
+				return token, nil
+			}
+			return "", errHandler
 		}))
 	}
 	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM([]byte(j.Roots)) {
@@ -74,6 +79,7 @@ func (j job) run(ctx context.Context, r *report) error {
 	client, err := turnwire.NewClient(j.Address, options...)
 	check(err)
 	defer client.Close()
+	ctx = metadata.NewOutgoingContext(ctx, metadata.New(j.Metadata))
 
 	switch j.Call {
 	case "ask":
@@ -87,6 +93,16 @@ func (j job) run(ctx context.Context, r *report) error {
 		_, err = client.CancelTurn(ctx, parse(j, &turnwirev1.CancelTurnRequest{}))
 	case "delete":
 		_, err = client.DeleteSession(ctx, parse(j, &turnwirev1.DeleteSessionRequest{}))
+	case "turns":
+		for request := parse(j, &turnwirev1.ListTurnsRequest{}); ; {
+			page, err := client.ListTurns(ctx, request)
+			if err != nil {
+				return err
+			}
+			if request.PageToken = page.NextPageToken; request.PageToken == "" {
+				return r.setTurn(page.Turns[len(page.Turns)-1], nil)
+			}
+		}
 	case "watch":
 		for event, err := range client.Watch(ctx, parse(j, &turnwirev1.WatchRequest{})) {
 			if err != nil || r.add(event, j) == "leave" {
@@ -162,7 +178,7 @@ func (r *report) finish(err error) {
 	if refusal, ok := errors.AsType[*turnwire.Error](err); ok {
 		r.Error = map[string]any{
 			"code": refusal.Code, "reason": refusal.Reason, "metadata": refusal.Metadata,
-			"retryMs": refusal.RetryDelay.Milliseconds(),
+			"retryMs": refusal.RetryDelay.Milliseconds(), "message": refusal.Message, "noToken": errors.Is(err, errHandler),
 		}
 	} else if failed, ok := errors.AsType[*turnwire.TurnFailedError](err); ok {
 		r.Turn, r.Error = toJSON(failed.Turn), "failed"
