@@ -1,24 +1,26 @@
 """CPU that serving a LangGraph graph adds to running `graph.astream` on it alone.
 
-    python -m benchmarks.graph [--rounds 3] [--seconds 4]
+    python -m benchmarks.graph [--rounds 7] [--seconds 1]
 
 The graph is LangChain's prebuilt tool agent. Its model is either `ChatOpenAI`, against a provider
 on loopback, or one that costs nothing, which leaves the server nothing to hide behind. Alone, the
 graph streams "messages", and nothing is done with them. Served, each turn is stored and sent over
-gRPC. The provider and the client are in another process, whose CPU does not count. Each figure is
-the least of the rounds, in which the two ways take turns. Both run on the event loop, and with the
-interpreter's settings, that `turnwire serve` has.
+gRPC. The provider and the client are in another process, whose CPU does not count. The two ways
+take turns, and the addition is the median of the rounds' ratios, with their range. Both run on the
+event loop, and with the interpreter's settings, that `turnwire serve` has.
 """
 
 import argparse
 import asyncio
 import json
 import multiprocessing
+import random
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
+from statistics import median
 from threading import Thread
 from typing import Any, NamedTuple
 
@@ -57,8 +59,10 @@ class Load(NamedTuple):
 
 LOADS = [
     Load("1,000 tokens, unpaced", 1000, 1),
-    Load("20 streams at 50 tokens/s", 50, 20, pace=0.02),
-    Load("50 streams at 50 tokens/s", 50, 50, pace=0.02),
+    Load("250 tokens at 50 a second, 5 at once", 250, 5, pace=0.02),
+    Load("the same, 20 at once", 250, 20, pace=0.02),
+    Load("the same, 50 at once", 250, 50, pace=0.02),
+    Load("50 tokens at 50 a second, 20 at once", 50, 20, pace=0.02),
     Load("tool call and 100 tokens, 10 at once", 100, 10, uses_tool=True),
     Load("the same, with a checkpointer", 100, 10, uses_tool=True, has_thread=True),
     Load("10 tokens, 10 at once", 10, 10),
@@ -78,8 +82,10 @@ async def reply(message: str, is_first: bool) -> AsyncIterator[dict[str, Any]]:
         function = {"name": "add", "arguments": '{"a": 1, "b": 2}'}
         yield {"tool_calls": [{"index": 0, "id": "c", "type": "function", "function": function}]}
         return
-    for _ in range(tokens):
-        await asyncio.sleep(pace)
+    # Streams in step would take each stage of a token together, which no real ones do.
+    start = time.monotonic() + random.random() * pace
+    for token in range(tokens):
+        await asyncio.sleep(start + token * pace - time.monotonic())
         yield {"content": TOKEN}
 
 
@@ -158,8 +164,8 @@ def call_server(address: str, load: Load, seconds: float) -> int:
 
 async def measure(
     model: BaseChatModel, load: Load, pool: ProcessPoolExecutor, rounds: int, seconds: float
-) -> list[float]:
-    """Seconds of CPU for a turn, alone and served."""
+) -> list[tuple[float, float]]:
+    """Seconds of CPU for a turn, alone and served, in each round."""
     graph: Any = create_agent(
         model, [add], checkpointer=InMemorySaver() if load.has_thread else None
     )
@@ -170,19 +176,19 @@ async def measure(
         chunks = graph.astream({"messages": [load.message()]}, config, stream_mode="messages")
         return "".join([chunk.content async for chunk, _ in chunks if chunk.type != "tool"])
 
-    least = [float("inf")] * 2
+    async def cost(turns: Awaitable[int]) -> float:
+        began, count = time.process_time(), await turns
+        return (time.process_time() - began) / count
+
     async with serve(graph) as address:
         tune_interpreter()
-        ways: tuple[Callable[[], Awaitable[int]], ...] = (
-            lambda: repeat(turn, load, seconds),
-            lambda: loop.run_in_executor(pool, call_server, address, load, seconds),
-        )
-        for _ in range(rounds):
-            for position, way in enumerate(ways):
-                began = time.process_time()
-                turns = await way()
-                least[position] = min(least[position], (time.process_time() - began) / turns)
-    return least
+        return [
+            (
+                await cost(repeat(turn, load, seconds)),
+                await cost(loop.run_in_executor(pool, call_server, address, load, seconds)),
+            )
+            for _ in range(rounds)
+        ]
 
 
 async def main(rounds: int, seconds: float) -> int:
@@ -192,12 +198,16 @@ async def main(rounds: int, seconds: float) -> int:
         real = ChatOpenAI(
             model="benchmark", base_url=url, api_key=SecretStr("benchmark-key-0123456789")
         )
-        print("| Model | Load | Alone, ms a turn | Served | Added |\n|---|---|---|---|---|")
+        print("| Model | Load | Alone, ms a turn | Added |\n|---|---|---|---|")
         for name, model in (("ChatOpenAI", real), ("free", FreeModel())):
             for load in LOADS:
-                alone, served = await measure(model, load, pool, rounds, seconds)
-                missed += (added := served / alone - 1) >= TARGET
-                figures = f"{alone * 1000:.2f} | {served * 1000:.2f} | {added:+.0%}"
+                pairs = await measure(model, load, pool, rounds, seconds)
+                added = sorted(served / alone - 1 for alone, served in pairs)
+                missed += median(added) >= TARGET
+                figures = (
+                    f"{median(alone for alone, _ in pairs) * 1000:.1f}"
+                    f" | {median(added):+.0%} ({added[0]:+.0%} to {added[-1]:+.0%})"
+                )
                 print(f"| {name} | {load.name} | {figures} |", flush=True)
     print(f"\n{missed} of these add {TARGET:.0%} or more.")
     return int(missed > 0)
@@ -205,7 +215,7 @@ async def main(rounds: int, seconds: float) -> int:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=4.0)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=1.0)
     with asyncio.Runner(loop_factory=BulkWakeupLoop) as runner:
         sys.exit(runner.run(main(**vars(parser.parse_args()))))

@@ -19,8 +19,9 @@ from pydantic import BaseModel
 
 from tests.graph.support import ScriptedChat, asks, chain, says, tool_loop
 from tests.support.turns import refused, served
-from turnwire import GraphAgent, Limits, Router, SetupError, v1
+from turnwire import Agent, GraphAgent, Limits, Router, SetupError, v1
 from turnwire.events import kinds
+from turnwire.store import cadence
 from turnwire.testing import Call, Say, ScriptedModel, Stop, Think, Usage, Wait
 
 
@@ -399,3 +400,24 @@ async def test_what_a_graph_cannot_take_is_refused_by_name(field, value):
         assert (await refused(caller.chat(**{field: value}))).metadata["field"] == field
         events = await caller.chat(agent="routed", **{field: value})
     assert (field in events.outcome.error.message, events.text) == (True, "")
+
+
+@pytest.mark.parametrize("batch_tokens", [True, False])
+async def test_only_batched_tokens_after_the_first_wait_for_company(batch_tokens, monkeypatch):
+    monkeypatch.setattr(cadence, "_LAZY_WAIT", 3600)
+    first, second = asyncio.Event(), asyncio.Event()
+    model = ScriptedChat(["a", Wait(until=first), "b", Wait(until=second), "c"])
+    graph = GraphAgent(chain(model=asks(model)), batch_tokens=batch_tokens)
+    other = Agent(ScriptedModel("x y z"), pacing={"text_delta": 0.01})
+    async with served({"agent": graph, "other": other}) as caller:
+        await (stream := caller.start()).until(kinds.TEXT_DELTA)
+        first.set()
+        if batch_tokens:
+            # Its groups would take a token that was not left to wait.
+            await caller.chat(agent="other")
+        else:
+            await stream.until(kinds.TEXT_DELTA, 2)
+        second.set()
+        events = await caller.finish(stream)
+    deltas = [event.delta for event in events.of(kinds.TEXT_DELTA)]
+    assert deltas == (["a", "bc"] if batch_tokens else ["a", "b", "c"])

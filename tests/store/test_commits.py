@@ -102,3 +102,16 @@ async def test_a_crowd_of_turns_gets_fuller_frames_and_none_is_left_behind(store
     await stored
     assert loop.time() - began >= cadence._LONGEST_WAIT / 2
     assert [event.delta for event in (await log.read(5)).events()] == ["waited"]
+
+
+async def test_lazy_deltas_of_all_turns_share_one_late_commit(store, tmp_path):
+    turns = [await begin_text(store, f"s{n}") for n in range(3)]
+    await asyncio.gather(*(queue.committed() for _, queue, _ in turns))
+    loop, block = asyncio.get_running_loop(), Block(kinds.TEXT_DELTA, "stream", 0, lazy=True)
+    began, before = loop.time(), rows(tmp_path, "journal")
+    for _, queue, _ in turns:
+        queue.put_delta(block, "x")
+    await store.next_change(turns[0][0], watching=False)
+    assert loop.time() - began >= cadence._LAZY_WAIT * 0.9
+    assert [log.last_seq for log, _, _ in turns] == [4, 4, 4]
+    assert rows(tmp_path, "journal") == before + 1

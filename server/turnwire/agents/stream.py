@@ -26,7 +26,9 @@ def shown_name(scope: Scope, call: ToolCall) -> str:
 class Stream:
     """The `Reply` that an adapter writes to. Write, `await complete()`, then `end`; or `cut`."""
 
-    def __init__(self, scope: Scope, model: str | None, *, shown: bool = True) -> None:
+    def __init__(
+        self, scope: Scope, model: str | None, *, shown: bool = True, lazy: bool = False
+    ) -> None:
         """With no `model` it is code's own. If it is not `shown`, its blocks make no events."""
         scope.check_running()
         self.id = new_stream_id(model_call=model is not None)
@@ -41,6 +43,7 @@ class Stream:
         self._queue = queue = scope.run.queue
         self._model: str | None = None
         self._shown = shown
+        self._lazy = lazy
         self._held = HeldEvents(queue) if scope.guardrails.output or not shown else None
         self._sink: EventQueue | HeldEvents = self._held or queue
         self._text = bytearray()
@@ -196,7 +199,7 @@ class Stream:
             self._ended_prose[self._prose.kinds], self._prose = self._prose, None
         self._kept_back.discard(block_kinds)
         before = self._ended_prose.get(block_kinds)
-        block = Block(block_kinds[1], self.id, self.blocks, call_id, self._scope.parent_id)
+        block = Block(block_kinds[1], self.id, self.blocks, call_id, self.parent_id, self._lazy)
         writer = BlockWriter(self._sink, self._scope.run.secrets, block_kinds, block, kept, before)
         writer.put_boundary(block_kinds[0], tool)
         if self.blocks == 0:

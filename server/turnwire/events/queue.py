@@ -31,6 +31,8 @@ class Block(Struct, frozen=True, gc=False):
     position: int
     id: str = ""
     parent_id: str = ""
+    lazy: bool = False
+    """Its deltas may wait for company much longer than other events do."""
 
 
 class _Form(NamedTuple):
@@ -58,6 +60,8 @@ class EventQueue:
         """The size of all that was put, however its deltas happened to be merged."""
         self.on_pending: Callable[[bool], None] = lambda urgent: None
         """Told that there is something to commit, and whether it is urgent."""
+        self.on_lazy: Callable[[], None] = lambda: None
+        """Told that there are deltas of a lazy block."""
         self.at_end: list[Effect] = []
         """To be committed with TURN_END."""
         self.pacer: Pacer | None = None
@@ -102,7 +106,10 @@ class EventQueue:
                 self._seal_delta(self._block)
             self.order.accept_delta(block.delta_kind, block.stream_id, block.position)
             self._block = block
-            self.on_pending(False)
+            if block.lazy:
+                self.on_lazy()
+            else:
+                self.on_pending(False)
         self._pieces.append(piece)
         size = len(piece) if piece.isascii() else len(piece.encode())
         self._size += size

@@ -8,6 +8,7 @@ import time
 
 _SHORTEST_GAP = 0.007
 _LONGEST_WAIT = 0.072
+_LAZY_WAIT = 0.045
 _FRAMES_PER_SECOND = 6000
 _FULL_LOOP = 0.8
 # A burst should not move the wait much.
@@ -26,6 +27,8 @@ class Cadence:
         self.next_group = 0.0
         self.next_urgent = 0.0
         """When there may be a commit between two groups."""
+        self.next_lazy = 0.0
+        """When a group takes all the lazy deltas."""
         self._for_frames = self._for_loop = self._last_group = 0.0
         self._last_cpu = time.thread_time()
 
@@ -40,6 +43,9 @@ class Cadence:
         # A turn that runs alone has nobody to share a commit with.
         if self.wait > _SHORTEST_GAP and running_turns > 1:
             self.next_urgent = max(self.next_urgent, self.next_group)
+
+    def lazy_began(self, now: float) -> None:
+        self.next_lazy = now + max(_LAZY_WAIT, self.wait)
 
     def urgent_began(self, now: float) -> None:
         self.next_urgent = max(self.next_urgent, now - _URGENT_BURST * _URGENT_GAP) + _URGENT_GAP

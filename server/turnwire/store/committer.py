@@ -53,6 +53,7 @@ class Committer:
         # With the time since which each has waited, longest first.
         self._pending: dict[TurnWriter, float] = {}
         self._urgent: dict[TurnWriter, None] = {}
+        self._lazy: dict[TurnWriter, None] = {}
         self._jobs: list[Job] = []
         self._erasures: list[Job] = []
         self._cadence = Cadence()
@@ -69,6 +70,12 @@ class Committer:
         if urgent:
             self._urgent[writer] = None
             self._wake.set()
+
+    def schedule_lazily(self, writer: TurnWriter) -> None:
+        if not self._lazy:
+            self._cadence.lazy_began(self._loop.time())
+            self._wake.set()
+        self._lazy[writer] = None
 
     def write(self, job: Job) -> None:
         """Adds to the next batch, ahead of what the turns add to it."""
@@ -94,13 +101,16 @@ class Committer:
             self._wake.clear()
             now = self._loop.time()
             erasing = bool(self._erasures) and now >= self._next_erasure
-            next_group = cadence.next_group if self._pending or self._jobs else math.inf
+            next_lazy = max(cadence.next_lazy, cadence.next_group) if self._lazy else math.inf
+            next_group = cadence.next_group if self._pending or self._jobs else next_lazy
             next_urgent = cadence.next_urgent if self._urgent or self._jobs else math.inf
             if erasing:
                 self._next_erasure = now + len(self.writers) * _ERASURE_GAP_PER_TURN
                 self._jobs, self._erasures = self._jobs + self._erasures, []
             if now >= next_group:
                 writers = self._urgent | self._waited_since(now - cadence.wait)
+                if now >= next_lazy:
+                    writers |= self._lazy
                 cadence.group_began(now, len(writers), len(self.writers))
             elif erasing or now >= next_urgent:
                 writers = self._urgent.copy()
@@ -140,6 +150,7 @@ class Committer:
             # Only now, because staging has a turn put what it was keeping for the last moment.
             self._pending.pop(writer, None)
             self._urgent.pop(writer, None)
+            self._lazy.pop(writer, None)
         # A replica that is fenced has been told so, and has marked these logs as lost.
         with suppress(FencedError):
             await self._commit_until_stored(batch)

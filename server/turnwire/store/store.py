@@ -152,6 +152,7 @@ class Store:
         """Has all that is put in a turn's queue committed to its held log."""
         writer = self._committer.writers[log.row.key] = TurnWriter(log, row, queue, on_stored)
         queue.on_pending = partial(self._committer.schedule, writer)
+        queue.on_lazy = partial(self._committer.schedule_lazily, writer)
         log.exists = True
 
     def write(

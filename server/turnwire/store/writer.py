@@ -70,5 +70,5 @@ class TurnWriter:
                 waiter.set_result(None)
         if self.finished:
             # The queue refers back to this writer, which would leave both to the cycle collector.
-            del self._queue.on_pending
+            del self._queue.on_pending, self._queue.on_lazy
             self._on_stored(self.log)

@@ -48,6 +48,8 @@ class GraphAgent(BaseAgent):
     """Nodes of which only the usage is shown."""
     max_steps: int | None = None
     """The recursion limit. By default it is the graph's own or, if it has none, 100."""
+    batch_tokens: bool = True
+    """Sends a reply's tokens, after its first, about 20 times a second, which saves much CPU."""
     input: Callable[[list[BaseMessage], TurnContext], object] | None = None
     """Makes the graph's input from the messages that it has not seen."""
     output: Callable[[Any], object] | None = None
@@ -110,6 +112,7 @@ class _ServedGraph(ServedAgent):
             frozenset(agent.hidden_nodes),
             parts.answer_tools,
             agent.max_steps or (own_limit if own_limit < _NO_LIMIT else MAX_STEPS),
+            agent.batch_tokens,
             agent.input or (lambda messages, turn: {MESSAGES: messages}),
             agent.output,
         )

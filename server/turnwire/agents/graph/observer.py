@@ -72,6 +72,7 @@ class Observer:
         thinking_nodes: Collection[str],
         hidden_nodes: Collection[str],
         answer_tools: Collection[str],
+        batch_tokens: bool,
         stop: Callable[[Ending], None],
     ) -> None:
         self.scope = scope
@@ -87,6 +88,7 @@ class Observer:
         self._thinking_nodes = thinking_nodes
         self._hidden_nodes = hidden_nodes
         self._answer_tools = answer_tools
+        self._batch_tokens = batch_tokens
         self._stop = stop
         self._root: UUID | None = None
         self._places: dict[UUID | None, Place] = {}
@@ -224,7 +226,9 @@ class Observer:
             broken[0].end(v1.FINISH_REASON_ERROR, broken[1], discarded=True)
         shown = not (place.shown_as == "nothing" or TAG_NOSTREAM in tags or is_structured)
         scope = self.scope_at(place)
-        stream = Stream(scope, scope.run.secrets.redact(model), shown=shown)
+        stream = Stream(
+            scope, scope.run.secrets.redact(model), shown=shown, lazy=self._batch_tokens
+        )
         writer = ReplyWriter(stream, as_thinking=place.shown_as == "thinking")
         self._models[run_id] = _ModelCall(writer, scope, place, shown, is_structured)
 

@@ -56,6 +56,7 @@ class Setup:
     hidden_nodes: Collection[str]
     answer_tools: Collection[str]
     max_steps: int
+    batch_tokens: bool
     input: Callable[[list[BaseMessage], TurnContext], object]
     output: Callable[[Any], object] | None
 
@@ -90,6 +91,7 @@ class GraphRun:
             setup.thinking_nodes,
             setup.hidden_nodes,
             setup.answer_tools,
+            setup.batch_tokens,
             self._stop,
         )
         self._handler = Handler(self._observer)
