@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,11 @@ from tests.support.postgres import Postgres
 from tests.support.process import ServerProcess
 
 BUSY_APP = Path(__file__).parent / "support/busy_app.py"
+
+
+def pytest_xdist_auto_num_workers():
+    # Tests spend much of their time waiting for other processes.
+    return os.cpu_count() + 1
 
 
 @pytest.fixture(scope="session")

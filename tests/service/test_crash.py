@@ -115,6 +115,7 @@ async def test_a_turn_that_outlasts_the_grace_period_goes_on_after_the_restart(p
 
 
 @ON_SQLITE
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_nothing_that_a_client_saw_is_lost_in_50_kills_under_load(process):
     rng = random.Random(9)
