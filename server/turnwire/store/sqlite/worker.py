@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Thread
@@ -11,18 +12,26 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_OVERDUE = 0.002
+# Long enough for a thread to wake.
+_ASIDE = 0.0001
+
 
 class Worker:
     def __init__(self, name: str) -> None:
         self._loop = asyncio.get_running_loop()
         self._calls: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
         self._calls = SimpleQueue()
+        self._unmade: set[asyncio.Future[Any]] = set()
         self._thread = Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
     def run(self, call: Callable[[], T]) -> asyncio.Future[T]:
         result: asyncio.Future[T] = self._loop.create_future()
+        self._unmade.add(result)
         self._calls.put((call, result))
+        timer = self._loop.call_later(_OVERDUE, self._stand_aside, result, _OVERDUE)
+        result.add_done_callback(lambda _: timer.cancel())
         return result
 
     def close(self) -> None:
@@ -30,9 +39,19 @@ class Worker:
         self._calls.put(None)
         self._thread.join()
 
+    def _stand_aside(self, result: asyncio.Future[Any], waited: float) -> None:
+        """A busy loop drops the GIL so often and so briefly that a thread can miss it for 100 ms.
+
+        Python forces a switch only on a thread that keeps it for a whole interval.
+        """
+        if result in self._unmade:
+            time.sleep(_ASIDE)
+            self._loop.call_later(waited, self._stand_aside, result, 2 * waited)
+
     def _work(self) -> None:
         while job := self._calls.get():
             self._make(*job)
+            self._unmade.remove(job[1])
             # Its result may be large, and the next call far off.
             del job
 
