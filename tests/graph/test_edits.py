@@ -1,10 +1,13 @@
 """What a graph changes in its messages holds in later prompts."""
 
+import asyncio
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import PIIMiddleware, ToolRetryMiddleware, wrap_tool_call
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 from tests.graph.support import ScriptedChat, asks, chain
@@ -84,3 +87,71 @@ async def test_an_answer_that_a_node_makes_a_message_of_is_remembered(saver_or_n
         await caller.answer(asked, {"result_json": '"Oslo"'})
         await caller.chat("Where?", session_id="s", agent="other")
     assert texts(other.requests[0]) == ["Weather?", "Which city?", "Oslo", "Sunny.", "Where?"]
+
+
+async def heard_by_another_agent(graph, *messages):
+    other = ScriptedModel("ok")
+    async with served({"graph": graph, "other": Agent(other)}) as caller:
+        for message in messages:
+            events = await caller.chat(message, session_id="s", agent="graph")
+        if events.requests:
+            await caller.answer(events, {"result_json": '"Oslo"'})
+        await caller.chat("Hm", session_id="s", agent="other")
+    return texts(other.requests[0])[:-1]
+
+
+@pytest.mark.parametrize("form", ["message", "dict"])
+async def test_an_edit_finds_its_message_among_others_like_it(form):
+    def edit_first(state):
+        first, *others = state["messages"]
+        edits = {
+            "message": HumanMessage("yes, once", id=first.id),
+            "dict": {"role": "user", "content": "yes, once", "id": first.id},
+        }
+        return {"messages": [edits[form]] if others else []}
+
+    assert await heard_by_another_agent(chain(edit=edit_first), "yes", "yes") == [
+        "yes, once",
+        "yes",
+    ]
+
+
+async def test_so_does_one_of_a_result_whose_call_id_repeats():
+    def look(number):
+        call = {"name": "look", "args": {"n": number}, "id": "call_0"}
+        result = {"role": "tool", "content": f"result {number}", "tool_call_id": "call_0"}
+        return lambda state: {"messages": [AIMessage("", tool_calls=[call]), result]}
+
+    def clear_first(state):
+        return {"messages": [state["messages"][2].model_copy(update={"content": "cleared"})]}
+
+    heard = await heard_by_another_agent(chain(one=look(1), two=look(2), clear=clear_first), "Go.")
+    assert heard == ["Go.", "", "cleared", "", "result 2"]
+
+
+async def test_a_slower_branch_does_not_undo_an_edit():
+    redacted = asyncio.Event()
+
+    async def redact(state):
+        redacted.set()
+        return {"messages": [HumanMessage("***", id=state["messages"][0].id)]}
+
+    async def idle(state):
+        await redacted.wait()
+        return {}
+
+    builder = StateGraph(MessagesState).add_node("a", chain(idle=idle)).add_node("b", redact)
+    graph = builder.add_edge(START, "a").add_edge(START, "b").compile()
+    assert await heard_by_another_agent(graph, "secret") == ["***"]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_an_answer_is_remembered_once_and_before_the_reply_to_it(nested):
+    model = ScriptedChat("Booked.")
+
+    async def book(state):
+        answer = interrupt("where?")
+        return {"messages": [("user", answer), await model.ainvoke(answer)]}
+
+    graph = chain(book=chain(inner=book) if nested else book)
+    assert await heard_by_another_agent(graph, "Book.") == ["Book.", "Oslo", "Booked."]

@@ -388,6 +388,40 @@ async def test_nor_does_one_that_a_node_has_spoken_after(saver_or_none):
     assert model.heard == ["a", "One moment.", "x", "b", "One moment."]
 
 
+@pytest.mark.parametrize("how", ["after an outage", "as an answer", "with one", "before one"])
+async def test_nor_does_one_that_is_rejected_in_a_later_turn(how, saver_or_none):
+    class OutageError(Exception):
+        status_code = 503
+
+    def listen(state):
+        if state["messages"][-1].text.startswith("ask"):
+            return {"messages": [HumanMessage(interrupt("?"))]}
+        return {}
+
+    def respond():
+        while True:
+            is_bad = any("bad" in text for text in model.heard)
+            yield outages.pop() if is_bad and outages else RejectedError() if is_bad else "ok"
+
+    model, outages = ScriptedChat(), [OutageError()] * (how == "after an outage")
+    model.replies = respond()
+    async with served(chain(Appending, saver_or_none, listen=listen, model=asks(model))) as caller:
+        await caller.chat("first", session_id="s")
+        if how == "after an outage":
+            await caller.chat("bad", session_id="s")
+            rejected = await caller.chat("again", session_id="s")
+        else:
+            asked = await caller.chat("ask bad" if how == "before one" else "ask", session_id="s")
+            value = '"bad"' if how == "as an answer" else '"yes"'
+            answers = [v1.Answer(id=asked.requests[0].id, result_json=value)]
+            message = "bad" if how == "with one" else ""
+            rejected = await caller.chat(message, session_id="s", answers=answers)
+        last = await caller.chat("last", session_id="s")
+    assert (rejected.reason, last.reason) == ("ERROR", "COMPLETED")
+    answered = ["ask", "yes", "ok"] if how == "with one" else []
+    assert model.heard == ["first", "ok", *answered, "last"]
+
+
 class Classified(MessagesState):
     structured_response: list
 

@@ -114,6 +114,10 @@ class Conversation:
             if self._remarks.pop(id(old), None):
                 self._remarks[id(new)] = new
 
+    def move_to_end(self, messages: list[Message]) -> None:
+        for place in reversed(self._withdraw(messages)):
+            self.add(place.message)
+
     def remember(self, name: str, value: str) -> None:
         if self.memos.get(name) != value:
             self._change(Memo(name, value))

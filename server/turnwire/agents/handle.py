@@ -65,6 +65,8 @@ class Turn:
         prompt = self._scope.conversation.prompt()
         said = [item for item in prompt if isinstance(item, UserMessage | AssistantMessage)]
         ours = [at for at, item in enumerate(said) if item == self._steps.message]
+        # A graph may have edited it.
+        ours = ours or [at for at, m in enumerate(said) if m is self._scope.conversation.request]
         return [item for item in said[: ours[-1] if ours else None] if item.text]
 
     async def say(self, text: str) -> None:

@@ -54,11 +54,8 @@ class HistoryMemory:
 
     async def follow_up(self, notes: list[Message]) -> list[BaseMessage]:
         self.checkpoints.clear()
-        prompt = self._scope.conversation.prompt()
-        for note in reversed(notes):
-            if note in prompt:
-                del prompt[-1 - prompt[::-1].index(note)]
-        return to_langchain(prompt + notes)
+        _put_last(self._scope.conversation, notes)
+        return to_langchain(self._scope.conversation.prompt())
 
     async def undo(self, graph: Graph) -> None:
         pass
@@ -86,7 +83,8 @@ class ThreadMemory:
         self._scope = scope
         self._latest: CheckpointTuple | None = latest
         self._base: str = latest.checkpoint["id"] if latest else ""
-        self._mark = self._earlier_mark = read_mark(memos, memo)
+        self._mark = read_mark(memos, memo)
+        self._undo = self._base, self._mark and msgspec.structs.replace(self._mark, undo=None)
         self.memo = memo if self._mark else new_id("graph")
 
     @property
@@ -133,17 +131,23 @@ class ThreadMemory:
         self._latest = latest = await self.saver.aget_tuple(address(self.thread_id))
         assert self._mark is not None, "a run has resumed"
         assert latest is not None, "so its thread has a checkpoint"
-        point = latest.checkpoint["id"], self._scope.conversation.position
+        conversation, checkpoint = self._scope.conversation, latest.checkpoint["id"]
+        if self.saver is self._fenced:
+            finished = msgspec.structs.replace(self._mark, end=conversation.position, undo=None)
+            self._undo = checkpoint, finished
+        _put_last(conversation, notes)
+        point = checkpoint, conversation.position
         await self._start(msgspec.structs.replace(self._mark, follow_up=point))
         return to_langchain(notes)
 
     async def undo(self, graph: Graph) -> None:
-        """Puts the thread back to where it was before `begin`."""
-        if not self._base:
+        """Puts the thread back to before the messages that no model has answered."""
+        base, mark = self._undo
+        if not base:
             await ask(self._fenced.saver, "delete_thread", self.thread_id)
             return
-        await graph.aupdate_state(self._at_base(), None, as_node="__copy__")
-        self._remember(self._earlier_mark or Mark("", self._base, 0, 0, end=0))
+        await graph.aupdate_state(self._at(base), None, as_node="__copy__")
+        self._remember(mark or Mark("", base, 0, 0, end=0))
 
     async def begin(self, graph: Graph) -> list[BaseMessage]:
         conversation, mark, latest = self._scope.conversation, self._mark, self._latest
@@ -159,6 +163,7 @@ class ThreadMemory:
             own, news = _split(conversation.since(start), mark.notes)
         repairs = _repairs(await self._held(graph), own) if is_broken else []
         turn_id = self._scope.run.context.turn_id
+        self._extend_undo(news)
         await self._start(Mark(turn_id, self._base, start, conversation.position, self._base))
         return repairs + to_langchain(_ending_with_user(conversation, news))
 
@@ -166,6 +171,7 @@ class ThreadMemory:
         assert self._mark is not None, "`can_resume` says so"
         mark, turn_id = self._past_follow_up(self._mark), self._scope.run.context.turn_id
         incoming = self._scope.conversation.incoming
+        self._extend_undo(incoming)
         notes = mark.notes + sum(isinstance(item, UserMessage) for item in incoming)
         await self._start(
             msgspec.structs.replace(mark, turn_id=turn_id, base=self._base, notes=notes)
@@ -173,7 +179,15 @@ class ThreadMemory:
 
     def finish(self) -> None:
         assert self._mark is not None, "a run begins or resumes before it finishes"
-        self._remember(msgspec.structs.replace(self._mark, end=self._scope.conversation.position))
+        end = self._scope.conversation.position
+        self._remember(msgspec.structs.replace(self._mark, end=end, undo=None))
+
+    def _extend_undo(self, news: list[Message]) -> None:
+        """The thread may hold unanswered messages from a run that stopped or paused."""
+        unanswered = self._scope.conversation.unanswered()
+        held = {id(m) for m in unanswered if isinstance(m, UserMessage)} - set(map(id, news))
+        if held and self._mark and self._mark.undo:
+            self._undo = self._mark.undo
 
     def _past_follow_up(self, mark: Mark) -> Mark:
         """Counts the messages that came with answers as fed, if the thread has gone on since."""
@@ -183,7 +197,7 @@ class ThreadMemory:
 
     async def _start(self, mark: Mark) -> None:
         # The thread must never be ahead of what the session durably knows of it.
-        self._remember(mark)
+        self._remember(msgspec.structs.replace(mark, undo=self._undo))
         await self._scope.run.queue.committed()
         if not self.checkpoints:
             self._fenced.latest.append(self._latest)
@@ -194,12 +208,21 @@ class ThreadMemory:
 
     async def _held(self, graph: Graph) -> list[Any]:
         """The thread's messages, without the writes that new input is going to discard."""
-        return messages_in((await graph.aget_state(self._at_base())).values)
+        return messages_in((await graph.aget_state(self._at(self._base))).values)
 
-    def _at_base(self) -> RunnableConfig:
-        config = address(self.thread_id, "", self._base)
+    def _at(self, checkpoint: str) -> RunnableConfig:
+        config = address(self.thread_id, "", checkpoint)
         config["configurable"][CONFIG_KEY_CHECKPOINTER] = self.saver
         return config
+
+
+def _put_last(conversation: Conversation, notes: list[Message]) -> None:
+    """They came with answers, and are only now put to the graph. A pause has copied some."""
+    latest_first, found = conversation.snapshot()[::-1], []
+    for note in notes:
+        if note in latest_first:
+            found.append(latest_first.pop(latest_first.index(note)))
+    conversation.move_to_end(found)
 
 
 def _ending_with_user(conversation: Conversation, messages: list[Message]) -> list[Message]:

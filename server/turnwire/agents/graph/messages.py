@@ -5,7 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 from langgraph.types import Command, Overwrite
 
 from turnwire.agents.loop.calls import parse_arguments
@@ -71,6 +77,16 @@ def messages_in(update: object) -> list[Any]:
     if isinstance(value, tuple) and value and not isinstance(value[0], str):
         return list(value)
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def as_message(item: Any) -> BaseMessage | None:
+    """What `add_messages` makes of an item of `messages`."""
+    if isinstance(item, BaseMessage):
+        return item
+    try:
+        return convert_to_messages([item])[0]
+    except (ValueError, KeyError, NotImplementedError):
+        return None
 
 
 def structured_in(update: object) -> list[object]:

@@ -13,7 +13,6 @@ from langchain_core.messages import (
     BaseMessage,
     HumanMessage,
     ToolMessage,
-    convert_to_messages,
 )
 from langgraph.constants import TAG_HIDDEN, TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt, ParentCommand
@@ -22,8 +21,8 @@ from turnwire import v1
 from turnwire.agents.calling import FINISH_REASONS
 from turnwire.agents.endings import Ending
 from turnwire.agents.graph.calls import Calls, OpenCall
-from turnwire.agents.graph.edits import Contents, replace_result
-from turnwire.agents.graph.messages import AUTHORED, messages_in, structured_in
+from turnwire.agents.graph.edits import Edits, Given, replace_result
+from turnwire.agents.graph.messages import AUTHORED, as_message, messages_in, structured_in
 from turnwire.agents.graph.replies import ReplyWriter, as_model_error, finish_of
 from turnwire.agents.loop.calls import Asked
 from turnwire.agents.scope import Scope
@@ -50,6 +49,13 @@ class Place:
     tasks: tuple[str, ...] = ("",)
     """The runs of nodes that it is inside, outermost first. They keep their names over a pause."""
     call: OpenCall | None = None
+
+
+@dataclass(slots=True)
+class _NodeRun:
+    given: Given
+    position: int
+    """That of its conversation when it began."""
 
 
 @dataclass(slots=True)
@@ -92,12 +98,12 @@ class Observer:
         self._stop = stop
         self._root: UUID | None = None
         self._places: dict[UUID | None, Place] = {}
-        self._nodes: set[UUID] = set()
+        self._nodes: dict[UUID, _NodeRun] = {}
         self._models: dict[UUID, _ModelCall] = {}
         self._broken: dict[str, tuple[Stream, v1.TurnError]] = {}
         self._tools: dict[UUID, OpenCall | None] = {}
         self._given: set[str] = set()
-        self._contents = Contents()
+        self._edits = Edits()
         self._inherited: list[object] = []
         self._passed: set[str] = set()
         # Holds the objects too, so that no `id()` is reused while it is listed.
@@ -134,13 +140,12 @@ class Observer:
             if TAG_NOSTREAM in tags:
                 place = replace(place, shown_as="nothing")
             if TAG_HIDDEN not in tags:
-                self._nodes.add(run_id)
-                for message in messages_in(state):
+                messages, position = messages_in(state), self.scope_at(place).conversation.position
+                self._nodes[run_id] = _NodeRun(self._edits.given(messages), position)
+                for message in messages:
                     self._met[id(message)] = message
                     if message_id := getattr(message, "id", None):
                         self._given.add(message_id)
-                    if isinstance(message, BaseMessage):
-                        self._contents.note(message)
                 if len(place.tasks) == 2:
                     self._inherited = structured_in(state)
         self._places[run_id] = place
@@ -149,7 +154,7 @@ class Observer:
         if run_id == self._root:
             # A message that came with answers begins a second run.
             self.output, self._root = output, None
-        elif run_id in self._nodes:
+        elif node := self._nodes.pop(run_id, None):
             place = self._places[run_id]
             if broken := self._broken.pop(place.tasks[-1], None):
                 broken[0].cut(broken[1])
@@ -158,7 +163,7 @@ class Observer:
             if self.scope.guardrails.output and (is_top_level or place.shown_as != "nothing"):
                 for value in structured_in(output):
                     await self.guard_value(value)
-            await self.returned(place, output)
+            await self.returned(place, output, node)
 
     async def chain_failed(self, run_id: UUID, error: BaseException) -> None:
         if isinstance(error, ParentCommand):
@@ -171,31 +176,31 @@ class Observer:
         # Equal small numbers are one object.
         return not isinstance(structured, int) and any(structured is v for v in self._inherited)
 
-    async def returned(self, place: Place, update: object) -> None:
+    async def returned(self, place: Place, update: object, node: _NodeRun | None = None) -> None:
         """Shows the messages in a node's update that nothing has shown yet, and records edits."""
-        for message in messages_in(update):
-            if isinstance(message, BaseMessage):
-                self._contents.carry_edit(self.scope_at(place), message)
-            message_id = getattr(message, "id", None)
-            is_old = message_id in self._given or message_id in self.known
-            if id(message) in self._met or (is_old and id(message) not in AUTHORED):
+        # What a hidden node runs may be a side agent, whose copy of the messages is thrown away.
+        is_aside = place.shown_as == "nothing" and len(place.tasks) > 2
+        items = messages_in(update)
+        for at, item in enumerate(items):
+            if (message := as_message(item)) is None:
                 continue
+            if node and not is_aside:
+                self._edits.carry(self.scope_at(place), message, node.given)
+            is_old = message.id in self._given or message.id in self.known
+            if id(item) in self._met or (is_old and id(item) not in AUTHORED):
+                continue
+            self._met[id(item)] = item
             self._meet(message)
-            if isinstance(message, BaseMessage):
+            if message is item:
                 AUTHORED[id(message)] = message
-            elif isinstance(message, dict | tuple):
-                try:
-                    [message] = convert_to_messages([message])
-                except (ValueError, KeyError, NotImplementedError):
-                    continue
             if isinstance(message, AIMessage):
                 await self.say(place, message)
             elif isinstance(message, ToolMessage):
-                await self._take_result(
-                    place, self.calls.find(message.tool_call_id, None, None), message
-                )
-            elif isinstance(message, HumanMessage):
-                self._take_answer(place, message)
+                call = self.calls.find(message.tool_call_id, None, None)
+                await self._take_result(place, call, message)
+            elif isinstance(message, HumanMessage) and node:
+                is_replied_to = any(isinstance(later, AIMessage) for later in items[at:])
+                self._take_answer(place, message, node.position if is_replied_to else None)
 
     async def guard_value(self, value: object) -> None:
         """Has the output guardrails judge a structured answer, once."""
@@ -324,11 +329,19 @@ class Observer:
             # It is a retry's result, or what the graph has made of a failure.
             replace_result(call.scope if call else self.scope_at(place), output)
 
-    def _take_answer(self, place: Place, message: HumanMessage) -> None:
-        """A node that asked for input has it from the user. Others write their own prompts."""
-        if message.text and _mark(place.tasks[-1], _INTERRUPTED) in self.known:
-            answer = UserMessage(well_formed(str(message.text)), is_answer=True)
-            self.scope_at(place).conversation.add(answer)
+    def _take_answer(self, place: Place, message: HumanMessage, position: int | None) -> None:
+        """A node that asked for input has it from the user. Others write their own prompts.
+
+        With a `position`, it goes before what has been said since.
+        """
+        marks = [_mark(task, _INTERRUPTED + message.text) for task in place.tasks]
+        has_asked = _mark(place.tasks[-1], _INTERRUPTED) in self.known
+        if has_asked and message.text and marks[-1] not in self.known:
+            self.known.update(marks)
+            conversation = self.scope_at(place).conversation
+            replies = [] if position is None else conversation.since(position)
+            conversation.add(UserMessage(well_formed(str(message.text)), is_answer=True))
+            conversation.move_to_end(replies)
 
     async def _end_reply(self, call: _ModelCall, finish: Finish) -> None:
         stream, scope = call.writer.stream, call.scope
@@ -360,7 +373,7 @@ class Observer:
     def _meet(self, message: object) -> None:
         self._met[id(message)] = message
         if isinstance(message, BaseMessage):
-            self._contents.note(message)
+            self._edits.note(message)
         if isinstance(message_id := getattr(message, "id", None), str):
             self.known.add(message_id)
 

@@ -155,7 +155,8 @@ class GraphRun:
             command: Command[Any] | None = None if "" in resume else Command(resume=resume)
             await self._stream(command, context, memory, tool_runs)
         else:
-            await self._begin(context, memory, tool_runs)
+            graph_input = setup.input(await memory.begin(setup.graph), scope.run.context)
+            await self._stream(graph_input, context, memory, tool_runs)
         if notes and self._interrupts is None:
             await self._conclude()
             graph_input, notes = setup.input(await memory.follow_up(notes), scope.run.context), []
@@ -178,21 +179,6 @@ class GraphRun:
         if not left_calls_open:
             memory.finish()
         return ending
-
-    async def _begin(
-        self, context: object, memory: HistoryMemory | ThreadMemory, tool_runs: tool_nodes.ToolRuns
-    ) -> None:
-        setup, conversation = self._setup, self._scope.conversation
-        graph_input = setup.input(await memory.begin(setup.graph), self._scope.run.context)
-        try:
-            await self._stream(graph_input, context, memory, tool_runs)
-        except Exception as error:
-            # A message that the provider will not take would make every later turn fail too.
-            failure = self._observer.model_errors.get(id(error))
-            if failure and failure.reason in _REJECTIONS and conversation.unanswered():
-                await memory.undo(setup.graph)
-                conversation.withdraw_unanswered()
-            raise
 
     def _answers(self, tool_runs: tool_nodes.ToolRuns) -> dict[str, object]:
         resume = {}
@@ -236,10 +222,24 @@ class GraphRun:
             stream_mode="updates",
             durability=memory.durability,
         )
-        async with aclosing(updates):
-            async for update in updates:
-                await self._take(update)
+        try:
+            async with aclosing(updates):
+                async for update in updates:
+                    await self._take(update)
+        except Exception as error:
+            failure = self._observer.model_errors.get(id(error))
+            if failure and failure.reason in _REJECTIONS:
+                await self._withdraw_rejected(memory)
+            raise
         await handler.catch_up()
+
+    async def _withdraw_rejected(self, memory: HistoryMemory | ThreadMemory) -> None:
+        """A message that the provider will not take would make every later turn fail too."""
+        conversation = self._scope.conversation
+        self._observer.end_streams()
+        if any(isinstance(item, UserMessage) for item in conversation.unanswered()):
+            await memory.undo(self._setup.graph)
+            conversation.withdraw_unanswered()
 
     async def _take(self, update: dict[str, Any]) -> None:
         # A node whose result is in a cache makes no callback. Nor does one that ran before a pause.

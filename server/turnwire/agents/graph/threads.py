@@ -40,6 +40,8 @@ class Mark(Struct):
     """How many user messages after `fed` came with answers, and wait for the run to end."""
     follow_up: tuple[str, int] | None = None
     """The latest checkpoint and the position when those became the input of a second run."""
+    undo: "tuple[str, Mark | None] | None" = None
+    """The checkpoint and the mark from before the messages that no model has answered."""
 
 
 def read_mark(memos: Mapping[str, str], name: str) -> Mark | None:
