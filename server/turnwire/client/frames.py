@@ -48,7 +48,9 @@ class Frame(NamedTuple):
 
 def parse_frame(data: bytes) -> Frame:
     """Takes a `ChatResponse` or a `WatchResponse`, which are alike on the wire."""
+    # Counted first, so that the events take the memory which the count has freed.
+    known = len(_parse_kinds(data).merged.kinds)
     events = v1.ChatResponse.FromString(data).events
-    if len(_parse_kinds(data).merged.kinds) == len(events):
+    if known == len(events):
         return Frame(events, events)
     return Frame(events, [event for event in events if event.kind in _KNOWN_KINDS])
