@@ -40,20 +40,18 @@ export class Client {
   }
 
   listTurns(request: Init<typeof v1.ListTurnsRequestSchema>, call: CallOptions = {}) {
-    const retries = new Retries(this.#connection, { patient: Boolean(request.pageToken) });
-    return this.#connection.call(
+    return this.#connection.page(
+      request,
       (stub, options) => stub.listTurns(request, options),
       call,
-      retries,
     );
   }
 
   listSessions(request: Init<typeof v1.ListSessionsRequestSchema>, call: CallOptions = {}) {
-    const retries = new Retries(this.#connection, { patient: Boolean(request.pageToken) });
-    return this.#connection.call(
+    return this.#connection.page(
+      request,
       (stub, options) => stub.listSessions(request, options),
       call,
-      retries,
     );
   }
 

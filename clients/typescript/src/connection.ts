@@ -27,6 +27,8 @@ export interface CallOptions {
   headers?: Metadata | undefined;
 }
 
+type Send<Reply> = (stub: Stub, options: StubOptions) => Promise<Reply>;
+
 // Until a server has answered once, a failure more likely means a wrong address than an outage.
 const FIRST_CONTACT_TIMEOUT_MS = 3000;
 const FIRST_DELAY_MS = 20;
@@ -120,9 +122,14 @@ export class Connection {
     if (this.#channel) this.discard(this.#channel);
   }
 
+  /** Fetches a page. A listing that is past its first is work under way. */
+  page<Reply>({ pageToken }: { pageToken?: string }, send: Send<Reply>, options: CallOptions) {
+    return this.call(send, options, new Retries(this, { patient: Boolean(pageToken) }));
+  }
+
   /** Makes a unary call, again if need be. */
   async call<Reply>(
-    send: (stub: Stub, options: StubOptions) => Promise<Reply>,
+    send: Send<Reply>,
     options: CallOptions,
     retries = new Retries(this),
   ): Promise<Reply> {

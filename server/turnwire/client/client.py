@@ -134,10 +134,7 @@ class Client:
             session_id=session_id, newest_first=newest_first, page_size=page_size
         )
         while True:
-            retries = Retries(self._connection, patient=bool(request.page_token))
-            page = await self._connection.call(
-                "ListTurns", request, v1.ListTurnsResponse, metadata, retries
-            )
+            page = await self._connection.call("ListTurns", request, v1.ListTurnsResponse, metadata)
             for turn in page.turns:
                 yield turn
             if not page.next_page_token:
@@ -154,9 +151,8 @@ class Client:
         """Gives the sessions that have all of `labels`, last active first."""
         request = v1.ListSessionsRequest(labels=labels, page_size=page_size)
         while True:
-            retries = Retries(self._connection, patient=bool(request.page_token))
             page = await self._connection.call(
-                "ListSessions", request, v1.ListSessionsResponse, metadata, retries
+                "ListSessions", request, v1.ListSessionsResponse, metadata
             )
             for session in page.sessions:
                 yield session

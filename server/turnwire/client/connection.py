@@ -126,7 +126,8 @@ class Connection:
         retries: "Retries | None" = None,
     ) -> Reply:
         """Makes a unary call, again if need be."""
-        retries = retries or Retries(self)
+        # A listing that is past its first page is work under way.
+        retries = retries or Retries(self, patient=bool(getattr(request, "page_token", "")))
         while True:
             headers = await self.headers(metadata, retries)
             try:
