@@ -58,10 +58,6 @@ class Stream:
             queue.order.open_model_call(self.id, scope.parent_id)
             self.set_model(model)
 
-    @property
-    def is_model_call(self) -> bool:
-        return self._model is not None
-
     def set_model(self, model: str) -> None:
         if model != self._model:
             self._model = model

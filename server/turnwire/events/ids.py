@@ -5,6 +5,8 @@ import re
 import time
 
 CLIENT_ID = re.compile(r"[A-Za-z0-9._:@-]{1,128}")
+SERVER_ID = re.compile(r"[a-z]+_[0-9a-f]{24}")
+"""The form that `new_id` gives."""
 
 
 def new_id(prefix: str) -> str:

@@ -1,6 +1,5 @@
 """A session that waits for input, and the answers that let it go on."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from turnwire import v1
+from turnwire.events.ids import SERVER_ID
 from turnwire.events.order import Unfinished
 from turnwire.events.pending import PAUSE, SetState
 from turnwire.turns.refusals import invalid
@@ -17,8 +17,6 @@ _ANSWERS: dict[int, tuple[str, ...]] = {
     v1.INPUT_KIND_CLIENT_TOOL: ("result_json", "error"),
     v1.INPUT_KIND_INTERRUPT: ("result_json", "approved"),
 }
-# The form of the ids that the server gives its input requests.
-_REQUEST_ID = re.compile(r"[a-z]+_[0-9a-f]{24}")
 
 
 class Pause(Struct):
@@ -56,8 +54,7 @@ class Pause(Struct):
     def is_not_meant_by(self, answers: Sequence[v1.Answer]) -> bool:
         """Whether the answers are to another pause's requests, and not merely wrong."""
         return all(
-            answer.id not in self.questions and _REQUEST_ID.fullmatch(answer.id)
-            for answer in answers
+            answer.id not in self.questions and SERVER_ID.fullmatch(answer.id) for answer in answers
         )
 
     def check(self, answers: Sequence[v1.Answer]) -> dict[str, v1.Answer]:

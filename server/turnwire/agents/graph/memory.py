@@ -13,7 +13,13 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from turnwire.agents.conversation import GO_ON, Conversation
 from turnwire.agents.graph.holding import HoldingSaver
-from turnwire.agents.graph.messages import is_ours, messages_in, to_langchain, tool_message
+from turnwire.agents.graph.messages import (
+    calls_in,
+    is_ours,
+    messages_in,
+    to_langchain,
+    tool_message,
+)
 from turnwire.agents.graph.parts import Graph
 from turnwire.agents.graph.savers import FencedSaver, Saver, ScratchSaver, address, ask
 from turnwire.agents.graph.threads import MEMO_KEY, TURN_KEY, Mark, Threads, read_mark
@@ -247,11 +253,11 @@ def _repairs(held: list[Any], own: list[Message]) -> list[BaseMessage]:
     That is a result for each open call, and the replies that no checkpoint came to hold.
     """
     tail = list(takewhile(lambda m: not isinstance(m, HumanMessage) or m.name, reversed(held)))
-    asked = _calls_in(tail[::-1])
+    asked = dict(calls_in(reversed(tail)))
     answered = {item.tool_call_id for item in tail if isinstance(item, ToolMessage)}
     # Its nodes can add human messages too.
     run = list(takewhile(lambda m: not (isinstance(m, HumanMessage) and is_ours(m)), held[::-1]))
-    held_calls, held_texts = _calls_in(run), {m.text for m in run if isinstance(m, AIMessage)}
+    held_calls, held_texts = dict(calls_in(run)), {m.text for m in run if isinstance(m, AIMessage)}
 
     results = {item.call_id: item for item in own if isinstance(item, ToolResult)}
     by_provider_id: dict[str, ToolResult] = {}
@@ -271,13 +277,3 @@ def _repairs(held: list[Any], own: list[Message]) -> list[BaseMessage]:
             result = by_provider_id.get(call_id) or ToolResult("", _NO_RESULT, True)
             repairs.append(tool_message(call_id, name, result.content, result.is_error))
     return repairs + to_langchain(lost)
-
-
-def _calls_in(messages: list[Any]) -> dict[str, str]:
-    """Their names, by id."""
-    return {
-        call["id"] or "": call["name"] or ""
-        for reply in messages
-        if isinstance(reply, AIMessage)
-        for call in (*reply.tool_calls, *reply.invalid_tool_calls)
-    }

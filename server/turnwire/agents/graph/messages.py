@@ -58,6 +58,16 @@ def tool_message(call_id: str, name: str, content: str, failed: bool) -> ToolMes
     return ToolMessage(content, tool_call_id=call_id, name=name, status=status, id=new_id(_OURS))
 
 
+def calls_in(messages: Iterable[object]) -> list[tuple[str, str]]:
+    """The id and the name of each tool call, whether or not its arguments could be parsed."""
+    return [
+        (call["id"] or "", call["name"] or "")
+        for reply in messages
+        if isinstance(reply, AIMessage)
+        for call in (*reply.tool_calls, *reply.invalid_tool_calls)
+    ]
+
+
 def value_of(message: ToolMessage) -> object:
     content = message.content
     is_text = all(isinstance(block, dict) and block.get("type") == "text" for block in content)

@@ -22,11 +22,18 @@ from turnwire.agents.calling import FINISH_REASONS
 from turnwire.agents.endings import Ending
 from turnwire.agents.graph.calls import Calls, OpenCall
 from turnwire.agents.graph.edits import Edits, Given, replace_result
-from turnwire.agents.graph.messages import AUTHORED, as_message, messages_in, structured_in
+from turnwire.agents.graph.messages import (
+    AUTHORED,
+    as_message,
+    calls_in,
+    messages_in,
+    structured_in,
+)
 from turnwire.agents.graph.replies import ReplyWriter, as_model_error, finish_of
 from turnwire.agents.loop.calls import Asked
 from turnwire.agents.scope import Scope
 from turnwire.agents.stream import Stream
+from turnwire.events.ids import is_model_call
 from turnwire.models.base import Finish
 from turnwire.models.messages import AssistantMessage, UserMessage
 from turnwire.scrubbing import well_formed
@@ -213,7 +220,7 @@ class Observer:
         """Shows a whole message, less what its node has shown under another id."""
         task, scope = place.tasks[-1], self.scope_at(place)
         is_new = bool(message.content) and _mark(task, message.text) not in self.known
-        ids = [call["id"] or "" for call in (*message.tool_calls, *message.invalid_tool_calls)]
+        ids = [call_id for call_id, _ in calls_in([message])]
         repeated = [call_id for call_id in ids if _mark(task, call_id) in self.known]
         self._note(place, message)
         if is_new or len(repeated) < len(ids):
@@ -356,7 +363,7 @@ class Observer:
         stream.end(v1.FINISH_REASON_TOOL_CALLS if calls and is_whole else FINISH_REASONS[finish])
         if call.shown:
             self.calls.expect(scope, stream)
-            if calls or (text and stream.is_model_call):
+            if calls or (text and is_model_call(stream.id)):
                 sendable = tuple(Asked.of(call).sendable() for call in calls)
                 scope.conversation.add(AssistantMessage(text, sendable))
             elif text:
@@ -378,7 +385,7 @@ class Observer:
             self.known.add(message_id)
 
     def _note(self, place: Place, message: AIMessage) -> None:
-        ids = [call["id"] or "" for call in (*message.tool_calls, *message.invalid_tool_calls)]
+        ids = [call_id for call_id, _ in calls_in([message])]
         said = (message.text, *ids)
         self.known.update(_mark(task, item) for task in place.tasks for item in said)
 
